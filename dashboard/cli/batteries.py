@@ -1,0 +1,124 @@
+import asyncio
+import os
+import shlex
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.startup import open_data_folder
+from dashboard.folders import BUNDLED
+from runs.core.batteries import Task
+from runs.core.errors import BadInput, Refused
+from runs.core.text import count, suggest
+from runs.core.trees import CACHE_FOLDERS, Source
+from runs.formats.battery import BatterySource, find_battery_file, read_battery
+
+if TYPE_CHECKING:
+    from runs.models import BatteryVersion
+    from workers.checking import TaskCheck
+
+BatteryArgument = Annotated[
+    str, typer.Argument(help="A folder with battery.toml, that file, or a stored battery's name.")
+]
+NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let the code run with all your rights.")]
+
+app = typer.Typer()
+init = typer.Typer(help="Write a working example.")
+stored = typer.Typer(help="Store batteries.")
+app.add_typer(init, name="init")
+app.add_typer(stored, name="battery")
+
+
+@init.command("battery")
+def init_battery(folder: Path) -> None:
+    """Write a three-task battery into a new or empty folder."""
+    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
+        raise Refused(f"{folder} is not an empty folder, and nothing in it was changed. Name a new one.")
+    ignored = shutil.ignore_patterns(*CACHE_FOLDERS)
+    shutil.copytree(
+        BUNDLED / "examples" / "starter", folder, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copy
+    )
+    typed = shlex.quote(str(folder))
+    output.result(
+        {"path": str(folder.resolve())},
+        f"Wrote {folder / 'battery.toml'}. Next:",
+        f"  tackroom check {typed}",
+        f"  tackroom run {typed} --model openai/gpt-5-mini",
+    )
+
+
+@stored.command("add")
+def add_battery(folder: Path) -> None:
+    """Store a battery without running it, so that the dashboard can start it."""
+    source = read_battery(folder)
+    open_data_folder()
+    from runs.services.batteries import store_battery
+
+    version = store_battery(source=source)
+    output.result(
+        {"name": source.battery.name, "version": version.digest, "tasks": version.task_count},
+        f'Stored "{source.battery.name}" with {count(version.task_count, "task")}, as version {version.digest[:10]}.',
+    )
+
+
+@app.command()
+def check(
+    battery: BatteryArgument,
+    task: Annotated[list[str] | None, typer.Option(help="Only this task. May be repeated.")] = None,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Prove that each task fails untouched and passes with its solution. No model is called."""
+    found = open_battery(battery)
+    from runs.queries.files import StoredFiles
+
+    tasks, files = found.definitions, found.files if isinstance(found, BatterySource) else StoredFiles()
+    for name in set(task or ()) - {known.id for known in tasks}:
+        raise BadInput(f'The battery has no task "{name}". {suggest(name, (known.id for known in tasks))}')
+    checks = asyncio.run(_check_all([known for known in tasks if not task or known.id in task], files, not no_sandbox))
+    counts = Counter(item.status for item in checks)
+    rows = [(item.task, output.status_word(item.status), item.reason) for item in checks]
+    output.result(
+        {"ok": not (counts["wrong"] or counts["error"]), "tasks": [_check_json(item) for item in checks]},
+        output.table(["Task", "Result", "Why"], rows),
+        ", ".join(f"{number} {status}" for status, number in counts.items()),
+    )
+    raise typer.Exit(output.ERRORED if counts["error"] else output.FAILED if counts["wrong"] else output.SUCCESS)
+
+
+def open_battery(typed: str) -> "BatterySource | BatteryVersion":
+    """A path wins over a stored name, unless it is a folder with no battery in it."""
+    source = read_battery(Path(typed)) if find_battery_file(Path(typed)) else None
+    open_data_folder()
+    from runs.queries.lookups import find_battery
+
+    return source or find_battery(typed)
+
+
+async def _check_all(tasks: Sequence[Task], files: Source, sandboxed: bool) -> "list[TaskCheck]":
+    from django.conf import settings
+
+    from workers.checking import ThrowawayStore, check_task
+    from workers.sandbox.areas import work_folder
+    from workers.workbench import Workbench
+
+    cores = asyncio.Semaphore(os.cpu_count() or 1)
+
+    async def check_one(task: Task) -> "TaskCheck":
+        async with cores:
+            return await check_task(task, store, bench, sandboxed)
+
+    with work_folder() as folder, output.console(stderr=True).status(f"Checking {count(len(tasks), 'task')}"):
+        bench, store = Workbench(settings.DATA_FOLDER, folder), ThrowawayStore(files, folder)
+        if sandboxed:
+            await bench.tier()
+        return await asyncio.gather(*map(check_one, tasks))
+
+
+def _check_json(item: "TaskCheck") -> dict[str, object]:
+    gates = [{"name": g.gate.name, "status": g.status, "reason": g.reason, "output": g.output} for g in item.gates]
+    return {"task": item.task, "status": item.status, "reason": item.reason, "gates": gates}

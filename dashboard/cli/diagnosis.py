@@ -1,0 +1,87 @@
+"""The checks behind `doctor`. Each really uses the thing that it reports on."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Literal
+
+from django.conf import settings
+from django.db import DatabaseError, connection
+
+from runs.core.errors import BadInput, Refused, RunFault
+from runs.core.text import count, one_line
+from runs.formats.endpoints import is_set_up
+from runs.queries.runs import open_runs
+from runs.queries.workers import live_workers
+from runs.services.broker import broker_problem
+from runs.services.schema import migrate_if_needed
+from workers.gateway.access import Access
+from workers.gateway.probe import endpoint_problem
+from workers.identity import local_access
+from workers.sandbox.areas import work_folder
+from workers.workbench import Workbench
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    status: Literal["ok", "problem", "unused"]
+    detail: str
+
+
+def diagnose() -> list[Check]:
+    database = _database()
+    workers = _workers() if database.status == "ok" else Check("workers", "problem", "Unknown without the database.")
+    return [database, _broker(), workers, _sandbox(), *_endpoints()]
+
+
+def _database() -> Check:
+    where = connection.settings_dict
+    place = f"{where['NAME']}" + (f" on {where['HOST']}" if where["HOST"] else "")
+    try:
+        migrate_if_needed()
+    except (DatabaseError, Refused) as error:
+        return Check("database", "problem", f"{connection.display_name}, {place}: {one_line(str(error))}")
+    return Check("database", "ok", f"{connection.display_name}, {place}")
+
+
+def _broker() -> Check:
+    if problem := broker_problem():
+        return Check("broker", "problem", problem)
+    return Check("broker", "ok", "Redis" if settings.REDIS_URL else f"Folder, {settings.DATA_FOLDER / 'broker'}")
+
+
+def _workers() -> Check:
+    if workers := live_workers():
+        described = (f"{w.name} ({count(w.slots, 'slot')}, {w.sandbox or 'no sandbox'})" for w in workers)
+        return Check("workers", "ok", ", ".join(described))
+    if waiting := open_runs().first():
+        return Check("workers", "problem", f"None is alive, and runs wait. `tackroom attach {waiting.pk}` starts one.")
+    return Check("workers", "unused", "None is alive. `tackroom run` and `tackroom up` start one.")
+
+
+def _sandbox() -> Check:
+    with work_folder() as folder:
+        try:
+            tier = asyncio.run(Workbench(settings.DATA_FOLDER, folder).tier())
+        except RunFault as error:
+            return Check("sandbox", "problem", str(error))
+    lacks = "" if tier.has_loopback else " Tasks with hosts or loopback need bubblewrap."
+    return Check("sandbox", "ok", f"{tier.name}, and its self-test passed.{lacks}")
+
+
+def _endpoints() -> list[Check]:
+    try:
+        access = local_access()
+    except BadInput as error:
+        return [Check("endpoints", "problem", str(error))]
+    return [_endpoint(access, name) for name in access.endpoints]
+
+
+def _endpoint(access: Access, name: str) -> Check:
+    endpoint, label = access.endpoints[name], f"endpoint {name}"
+    if not is_set_up(name, endpoint, bool(access.keys[name])):
+        variable = "OLLAMA_HOST" if name == "ollama" else endpoint.key_env
+        return Check(label, "unused", f"Not checked, since {variable} is not set.")
+    if problem := endpoint_problem(endpoint, access.keys[name]):
+        return Check(label, "problem", f"{endpoint.url} {problem}.")
+    return Check(label, "ok", f"{endpoint.url} answers.")

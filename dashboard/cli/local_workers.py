@@ -1,0 +1,78 @@
+"""Workers that a command starts: a detached one on demand, or one that lives and dies with the server."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+from typing import Any
+
+from django.conf import settings
+
+from runs.core.errors import Refused
+from runs.core.text import last_line
+from runs.models import Run
+from runs.queries.workers import live_workers
+from runs.services.launch import adopt_run
+from workers.identity import local_access, profile_of
+
+# Slots are threads that exist only while used. Spare ones let several commands share a worker.
+MIN_ON_DEMAND_SLOTS = 32
+START_SECONDS = 120
+RESTART_SECONDS = 2
+
+
+def _spawn(*options: str, **streams: Any) -> subprocess.Popen[bytes]:
+    # -P, or a dashboard.py in the current folder would be run in our place.
+    command = [sys.executable, "-P", "-m", "dashboard.cli", "worker", *options]
+    environment = {**os.environ, "TACKROOM_HOME": str(settings.DATA_FOLDER)}
+    return subprocess.Popen(command, env=environment, cwd="/", start_new_session=True, **streams)
+
+
+class OnDemand:
+    def __init__(self) -> None:
+        self.profile = profile_of(local_access())
+
+    def ensure(self, run: Run) -> None:
+        """Returns once a worker that will take this run is alive."""
+        if self._is_served(run):
+            return
+        adopt_run(run_id=run.pk, profile=self.profile)
+        run.profile = self.profile
+        if self._is_served(run):
+            return
+        path = settings.DATA_FOLDER / "worker.log"
+        with path.open("ab") as log:
+            slots = str(max(run.parallel, MIN_ON_DEMAND_SLOTS))
+            process = _spawn("--on-demand", "--slots", slots, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        give_up_at = time.monotonic() + START_SECONDS
+        while not self._is_served(run) and process.poll() != 0:
+            if process.poll() or time.monotonic() > give_up_at:
+                cause = last_line(path.read_text(errors="replace"))
+                raise Refused(f"No worker could be started, so run {run.pk} is still queued. {path} says: {cause}")
+            time.sleep(0.05)
+
+    def _is_served(self, run: Run) -> bool:
+        return any(not w.on_demand or (w.profile == run.profile and w.slots >= run.parallel) for w in live_workers())
+
+
+class Companion:
+    """The server's own worker. It stops when its standard input closes, so it cannot outlive even a killed server."""
+
+    def __init__(self, slots: int) -> None:
+        self._slots = slots
+        self._stopping = threading.Event()
+        self._process = self._start()
+        threading.Thread(target=self._restart_if_it_dies, daemon=True).start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        return _spawn("--until-input-ends", "--slots", str(self._slots), stdin=subprocess.PIPE, stdout=sys.stderr)
+
+    def _restart_if_it_dies(self) -> None:
+        while not self._stopping.wait(RESTART_SECONDS):
+            if self._process.poll() is not None:
+                self._process = self._start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._process.communicate()

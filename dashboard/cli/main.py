@@ -1,0 +1,44 @@
+"""The `tackroom` command. Modules that need Django import it inside their commands, after `open_data_folder`."""
+
+import os
+import sys
+from typing import NoReturn
+
+import typer
+from django.db import DatabaseError
+
+from dashboard.cli import agents, batteries, doctor, output, people, runs, serving
+from dashboard.cli.output import BAD_INPUT, FAILED
+from runs.core.errors import BadInput, Refused, RunFault
+from runs.core.text import one_line
+
+app = typer.Typer(
+    help="Run agents against executable gates, and read what happened.",
+    epilog="With --json, any command prints one JSON value on standard output.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (serving, runs, batteries, agents, people, doctor):
+    app.add_typer(module.app)
+
+
+def main() -> NoReturn:
+    output.mode.json = "--json" in sys.argv[1:]
+    arguments = [argument for argument in sys.argv[1:] if argument != "--json"]
+    try:
+        status = app(arguments or ["--help"], prog_name="tackroom", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        status = output.failure(f"{error.format_message()} See `tackroom --help`.", BAD_INPUT)
+    except BadInput as error:
+        status = output.failure(str(error), BAD_INPUT)
+    except (Refused, RunFault) as error:
+        status = output.failure(str(error), FAILED)
+    except DatabaseError as error:
+        status = output.failure(f"The database failed: {one_line(str(error))} `tackroom doctor` checks it.", FAILED)
+    except OSError as error:
+        status = output.failure(f"{error.filename or 'The system refused'}: {error.strerror or error}.", FAILED)
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # A worker's Celery threads, and a server's request threads, would otherwise keep the process alive.
+    os._exit(status)

@@ -1,0 +1,67 @@
+"""What commands print. Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from runs.core.text import storable
+
+SUCCESS, FAILED, BAD_INPUT, ERRORED, INTERRUPTED = 0, 1, 2, 3, 130
+_STYLES = {
+    **dict.fromkeys(["pass", "proven", "ok"], "green"),
+    **dict.fromkeys(["fail", "wrong", "problem"], "red"),
+    **dict.fromkeys(["error", "unproven"], "yellow"),
+}
+
+
+@dataclass
+class _Mode:
+    json: bool = False
+
+
+mode = _Mode()
+
+
+def console(stderr: bool = False) -> Console:
+    """Text from users and agents is never read as markup, and lines that go to a file are never wrapped."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if is_terminal else 10_000)
+
+
+def result(value: object, *shown: RenderableType) -> None:
+    if mode.json:
+        print(json.dumps(value, indent=2), flush=True)
+        return
+    for part in shown:
+        console().print(part, soft_wrap=isinstance(part, str))
+
+
+def note(message: str) -> None:
+    print(storable(message), file=sys.stderr, flush=True)
+
+
+def failure(message: str, status: int) -> int:
+    note(message)
+    result({"error": message})
+    return status
+
+
+def status_word(status: str) -> Text:
+    return Text(status, style=_STYLES.get(status, "dim"))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[str | Text]], numeric: Sequence[str] = ()) -> Table:
+    grid = Table(box=None, pad_edge=False, show_header=any(headings))
+    for index, heading in enumerate(headings):
+        is_last = index == len(headings) - 1
+        grid.add_column(
+            heading, justify="right" if heading in numeric else "left", no_wrap=not is_last, overflow="fold"
+        )
+    for row in rows:
+        grid.add_row(*row)
+    return grid

@@ -1,0 +1,109 @@
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import BatteryArgument, NoSandbox, open_battery
+from dashboard.cli.startup import open_data_folder, page_url, system_user
+from runs.core.endpoints import ModelSettings
+from runs.core.errors import Refused
+from runs.formats.toml import validate
+
+RunArgument = Annotated[str, typer.Argument(help="The run's number.")]
+_SETTINGS = "Model settings"
+
+app = typer.Typer()
+
+
+@app.command("run")
+def run_battery(
+    battery: BatteryArgument,
+    model: Annotated[str | None, typer.Option(help="ENDPOINT/NAME. Default: the agent's strong model.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Default: the built-in agent, with no state.")] = None,
+    trials: Annotated[int, typer.Option(min=1, help="Tries at each task.")] = 1,
+    parallel: Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")] = 4,
+    track: Annotated[list[str] | None, typer.Option(help="Only this track. May be repeated.")] = None,
+    task: Annotated[list[str] | None, typer.Option(help="Only this task. May be repeated.")] = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return at once, and leave the run going.")] = False,
+    no_sandbox: NoSandbox = False,
+    context_window: Annotated[int | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
+    max_output_tokens: Annotated[int | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
+    temperature: Annotated[float | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
+    reasoning_effort: Annotated[str | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
+) -> None:
+    """Run a battery and print its scoreboard."""
+    typed = {"context_window": context_window, "max_output_tokens": max_output_tokens, "temperature": temperature}
+    settings = validate(ModelSettings, {**typed, "reasoning_effort": reasoning_effort}, "The options")
+    found = open_battery(battery)
+    from dashboard.cli.following import follow, print_run
+    from dashboard.cli.local_workers import OnDemand
+    from runs.services.broker import broker_problem
+    from runs.services.launch import Launch, launch_run
+
+    if problem := broker_problem():
+        raise Refused(problem)
+    workers = OnDemand()
+    launch = Launch(
+        started_by=system_user(),
+        model=model,
+        model_settings=settings,
+        agent=agent,
+        trials=trials,
+        parallel=parallel,
+        tracks=track or (),
+        tasks=task or (),
+        sandboxed=not no_sandbox,
+        profile=workers.profile,
+    )
+    run = launch_run(battery=found, launch=launch)
+    output.note(f"Run {run.pk}: {page_url(run.get_absolute_url())}")
+    if not detach:
+        raise typer.Exit(follow(run, workers))
+    workers.ensure(run)
+    print_run(run)
+
+
+@app.command()
+def attach(run: RunArgument) -> None:
+    """Wait for a run that is going on, and print its scoreboard."""
+    open_data_folder()
+    from dashboard.cli.following import follow
+    from dashboard.cli.local_workers import OnDemand
+    from runs.queries.lookups import find_run
+
+    raise typer.Exit(follow(find_run(run), OnDemand()))
+
+
+@app.command()
+def show(run: RunArgument) -> None:
+    """Print a run's scoreboard as it stands."""
+    open_data_folder()
+    from dashboard.cli.following import print_run
+    from runs.queries.lookups import find_run
+
+    print_run(find_run(run))
+
+
+@app.command()
+def cancel(run: RunArgument) -> None:
+    """Stop a run and its processes. Results so far are kept."""
+    open_data_folder()
+    from dashboard.cli.following import cancel_and_wait, print_run
+    from runs.queries.lookups import find_run
+
+    found = find_run(run)
+    cancel_and_wait(found)
+    print_run(found)
+
+
+@app.command("runs")
+def list_runs(limit: Annotated[int, typer.Option(min=1, max=100_000)] = 20) -> None:
+    """List the latest runs."""
+    open_data_folder()
+    from runs.queries.reports import run_summary
+    from runs.queries.runs import listed_runs
+
+    runs = list(listed_runs()[:limit])
+    rows = [[str(r.pk), r.status, r.version.battery.name, r.model_name, r.score_in_words] for r in runs]
+    shown = output.table(["Run", "Status", "Battery", "Model", "Score"], rows) if rows else "There are no runs yet."
+    output.result([run_summary(run) for run in runs], shown)

@@ -1,0 +1,80 @@
+"""The web server, with the worker and the scheduler that run beside it."""
+
+import errno
+import os
+import signal
+import socket
+import threading
+
+import uvicorn
+from a2wsgi import WSGIMiddleware
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+
+from dashboard.cli import output
+from dashboard.cli.local_workers import Companion
+from dashboard.cli.people import new_login_url
+from dashboard.cli.startup import ADDRESS_FILE, DEFAULT_PORT
+from runs.core.errors import Refused
+from runs.services.broker import broker_problem
+from workers.identity import local_access
+from workers.scheduler import start_scheduler
+
+PORTS_TRIED = 50
+
+
+class Server:
+    def __init__(self, host: str, port: int | None, sandboxed: bool) -> None:
+        # A wrong tackroom.toml is better reported once here than by a worker that keeps restarting.
+        local_access()
+        if problem := broker_problem():
+            raise Refused(problem)
+        self._listener = _listen(host, port)
+        name = socket.gethostname() if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+        settings.ALLOWED_HOSTS.append(name)
+        settings.SANDBOX_RUNS_FROM_PAGES = sandboxed
+        shown = "127.0.0.1" if host in ("0.0.0.0", "::") else name
+        (settings.DATA_FOLDER / ADDRESS_FILE).write_text(f"http://{shown}:{self._listener.getsockname()[1]}")
+
+    def serve(self, slots: int, parent_pid: int | None = None) -> None:
+        """Returns after Ctrl-C or a signal, once the worker has stopped too."""
+        stopped = threading.Event()
+        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            # A signal that is being ignored, as SIGHUP is under nohup, stays so.
+            if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
+                signal.signal(getattr(signal, name), lambda *_: stopped.set())
+        worker = Companion(slots)
+        try:
+            web = self._start_web()
+            start_scheduler(stopped)
+            url = new_login_url()
+            output.result({"url": url}, f"Tackroom is up, with its data in {settings.DATA_FOLDER}", f"Sign in: {url}")
+            output.note("Ctrl-C stops it.")
+            while web.is_alive() and not stopped.wait(0.2) and parent_pid in (None, os.getppid()):
+                pass
+        finally:
+            stopped.set()
+            worker.stop()
+
+    def _start_web(self) -> threading.Thread:
+        application = WSGIMiddleware(get_wsgi_application(), workers=8)  # type: ignore[arg-type]
+        # An access log would hold login links.
+        config = uvicorn.Config(application, log_config=None, access_log=False, lifespan="off", ws="none")
+        thread = threading.Thread(target=uvicorn.Server(config).run, args=([self._listener],), daemon=True)
+        thread.start()
+        return thread
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    for candidate in range(DEFAULT_PORT, DEFAULT_PORT + PORTS_TRIED) if port is None else [port]:
+        try:
+            listener = socket.create_server((host, candidate), family=family)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise Refused(f"Cannot listen on {host}: {error.strerror}. Check --host and --port.") from None
+        else:
+            # Without this a response's body waits 40 ms behind its headers.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return listener
+    raise Refused(f"Port {port or DEFAULT_PORT} is in use. Choose another with --port.")

@@ -1,0 +1,67 @@
+import os
+import sys
+import threading
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import NoSandbox
+from dashboard.cli.startup import DEFAULT_PORT, open_data_folder, switch_to_demo
+from runs.core.text import count
+
+DEFAULT_SLOTS = 16
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help=f"Default: the first free one from {DEFAULT_PORT}.")]
+Slots = Annotated[int, typer.Option(min=1, max=1000, help="Trials that the worker runs at once.")]
+Hidden = Annotated[bool, typer.Option(hidden=True)]
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    host: Host = "127.0.0.1", port: Port = None, no_sandbox: NoSandbox = False, stop_with_parent: Hidden = False
+) -> None:
+    """Start everything, and run a small battery on a scripted model. It needs no key."""
+    parent_pid = os.getppid() if stop_with_parent else None
+    switch_to_demo()
+    open_data_folder()
+    from dashboard.cli.demo import playing
+    from dashboard.cli.server import Server
+
+    with playing(sandboxed=not no_sandbox):
+        Server(host, port, sandboxed=not no_sandbox).serve(DEFAULT_SLOTS, parent_pid)
+
+
+@app.command()
+def up(
+    host: Host = "127.0.0.1", port: Port = None, slots: Slots = DEFAULT_SLOTS, no_sandbox: NoSandbox = False
+) -> None:
+    """Start the dashboard, a worker and the scheduler."""
+    open_data_folder()
+    from dashboard.cli.server import Server
+
+    Server(host, port, sandboxed=not no_sandbox).serve(slots)
+
+
+@app.command()
+def worker(slots: Slots = DEFAULT_SLOTS, on_demand: Hidden = False, until_input_ends: Hidden = False) -> None:
+    """Run trials until stopped. Those that are unfinished then go back in the queue."""
+    open_data_folder()
+    from runs.models import Worker
+    from workers.worker import WorkerProcess
+
+    def announce(row: Worker) -> None:
+        sandbox = f"the {row.sandbox} sandbox" if row.sandbox else "no sandbox (`tackroom doctor` says why)"
+        output.note(f"Worker {row.name} is ready, with {count(slots, 'slot')} and {sandbox}.")
+
+    def stop_when_input_ends() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        process.stopped.set()
+
+    process = WorkerProcess(slots, on_demand)
+    if until_input_ends:
+        threading.Thread(target=stop_when_input_ends, daemon=True).start()
+    process.run(announce)
+    output.result({"worker": process.row.name})

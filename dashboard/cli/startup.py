@@ -1,0 +1,61 @@
+"""What most commands do first."""
+
+import getpass
+import os
+
+import django
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from dashboard.folders import data_folder
+from runs.core.errors import BadInput
+
+DEFAULT_PORT = 8000
+ADDRESS_FILE = "address"
+_SCHEMES = {"TACKROOM_DATABASE_URL": ("postgresql", "postgres"), "TACKROOM_REDIS_URL": ("redis", "rediss")}
+
+
+def load_django() -> None:
+    for variable, schemes in {**_SCHEMES, "TACKROOM_URL": ("https", "http")}.items():
+        if (url := os.environ.get(variable)) and url.partition("://")[0] not in schemes:
+            raise BadInput(f"{variable} must start with {schemes[0]}://, or be unset.")
+    os.environ["DJANGO_SETTINGS_MODULE"] = "dashboard.settings"
+    try:
+        django.setup()
+    except OSError as error:
+        raise BadInput(
+            f"The data folder {data_folder()} cannot be used: {error.strerror}. Set TACKROOM_HOME."
+        ) from None
+    except ImproperlyConfigured as error:
+        raise BadInput(f"The settings are wrong: {error}") from None
+
+
+def open_data_folder() -> None:
+    """Creates and migrates it if need be."""
+    load_django()
+    from runs.services.schema import migrate_if_needed
+
+    migrate_if_needed()
+
+
+def switch_to_demo() -> None:
+    """The demo has a data folder of its own, and never touches a real database."""
+    os.environ["TACKROOM_HOME"] = str(data_folder() / "demo")
+    for variable in (*_SCHEMES, "TACKROOM_URL"):
+        os.environ.pop(variable, None)
+
+
+def system_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "owner"
+
+
+def page_url(path: str) -> str:
+    """Where the dashboard is, or last was."""
+    remembered = settings.DATA_FOLDER / ADDRESS_FILE
+    base = settings.PUBLIC_URL or (
+        remembered.read_text() if remembered.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
+    )
+    return f"{base}{path}"

@@ -1,0 +1,28 @@
+"""Where Tackroom keeps its data, and where the files that ship with it are."""
+
+import os
+import secrets
+from pathlib import Path
+
+from filelock import FileLock
+from platformdirs import user_data_path
+
+_PACKAGE = Path(__file__).resolve().parent
+# The wheel carries templates, static files and examples inside this package. A checkout has them beside it.
+BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
+
+
+def data_folder() -> Path:
+    chosen = os.environ.get("TACKROOM_HOME", "").strip()
+    return (Path(chosen).expanduser() if chosen else user_data_path("tackroom", appauthor=False)).resolve()
+
+
+def secret_key(folder: Path) -> str:
+    """Creates the data folder and the key on first use."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = folder / "secret-key"
+    with FileLock(folder / "secret-key.lock"):
+        if not path.exists() or not path.stat().st_size:
+            path.touch(mode=0o600)
+            path.write_text(secrets.token_urlsafe(48))
+        return path.read_text()

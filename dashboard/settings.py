@@ -1,0 +1,105 @@
+"""Django's settings. Everything that differs between installations comes from the environment."""
+
+import hashlib
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+
+from dashboard.folders import BUNDLED, data_folder, secret_key
+
+env = environ.Env()
+
+DATA_FOLDER = data_folder()
+SECRET_KEY = secret_key(DATA_FOLDER)
+REDIS_URL: str = env.str("TACKROOM_REDIS_URL", "")
+PUBLIC_URL: str = env.str("TACKROOM_URL", "").rstrip("/")
+# Set by `tackroom up --no-sandbox`. Nobody can choose it from a page.
+SANDBOX_RUNS_FROM_PAGES = True
+
+_database: dict[str, Any]
+if env.str("TACKROOM_DATABASE_URL", ""):
+    _database = env.db_url("TACKROOM_DATABASE_URL") | {"CONN_HEALTH_CHECKS": True}
+    _pool = {"min_size": 1, "max_size": 12, "timeout": 10}
+    _database["OPTIONS"] = {"pool": _pool, "connect_timeout": 10, **_database.get("OPTIONS", {})}
+else:
+    _database = {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": DATA_FOLDER / "tackroom.sqlite3",
+        "CONN_MAX_AGE": None,
+        # A transaction that reads and then writes would fail at once, without waiting, unless it began as a writer.
+        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"},
+    }
+DATABASES = {"default": _database}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+STORAGES = {
+    "default": {"BACKEND": "runs.services.storage.AtomicFolder", "OPTIONS": {"location": DATA_FOLDER / "files"}},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
+
+INSTALLED_APPS = [
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "django_htmx",
+    "dashboard",
+    "runs",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "django.middleware.gzip.GZipMiddleware",
+    # This is what checks the Host header.
+    "django.middleware.common.CommonMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django_htmx.middleware.HtmxMiddleware",
+    "dashboard.middleware.LoginRequired",
+    "dashboard.middleware.content_security_policy",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+]
+ROOT_URLCONF = "dashboard.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "DIRS": [BUNDLED / "templates"],
+        "OPTIONS": {
+            "builtins": ["dashboard.templatetags.components"],
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    }
+]
+STATIC_URL = "/static/"
+STATICFILES_DIRS = [BUNDLED / "static"]
+WHITENOISE_USE_FINDERS = True
+WHITENOISE_MAX_AGE = 0
+USE_I18N = False
+TIME_ZONE = "UTC"
+
+AUTH_USER_MODEL = "runs.Person"
+LOGIN_URL = "login"
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
+# Cookies ignore ports, so the demo and a real installation on one machine would sign each other out.
+_installation = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]
+SESSION_COOKIE_NAME = f"tackroom-{_installation}"
+CSRF_FAILURE_VIEW = "dashboard.views.accounts.stale_form"
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["console"], "level": "WARNING"},
+    # A warning here would quote the path of a login link.
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
+}

@@ -1,0 +1,136 @@
+"""The small pieces that all pages are made of."""
+
+import json
+from datetime import datetime
+from functools import cache
+
+import nh3
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString, mark_safe
+from django.utils.timesince import timesince
+from markdown_it import MarkdownIt
+
+from runs.core import text, trees, usage, values
+from runs.core.events import Body, ToolCall
+from runs.core.usage import Tally
+
+register = template.Library()
+
+SHOWN_HEAD, SHOWN_TAIL = 12_000, 8_000
+_LOOKS = {
+    **dict.fromkeys(["pass", "ok", "added"], "good"),
+    **dict.fromkeys(["fail", "failed", "died", "deleted", "abandoned"], "bad"),
+    **dict.fromkeys(["error", "timed-out", "interrupted"], "warn"),
+    **dict.fromkeys(["running"], "busy"),
+    **dict.fromkeys(["queued"], "waiting"),
+    **dict.fromkeys(["finished"], "done"),
+}
+_MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
+
+register.filter("dollars", usage.show_dollars)
+register.filter("shown_path", trees.shown_path)
+register.filter("counted", text.count)
+
+
+@register.simple_tag
+def status(word: str) -> SafeString:
+    """A colour, an icon and a word."""
+    look = _LOOKS.get(word, "off")
+    icon = format_html('<svg aria-hidden="true"><use href="#icon-{}"/></svg>', look)
+    return format_html('<span class="status {}">{}{}</span>', look, icon, word)
+
+
+@register.filter
+def duration(seconds: float | None) -> str:
+    return "" if seconds is None else values.show_duration(seconds)
+
+
+@register.simple_tag
+def elapsed(start: datetime | None, end: datetime | None = None) -> SafeString | str:
+    """Without an end, the page keeps it counting."""
+    if start is None:
+        return ""
+    seconds = max(0.0, ((end or timezone.now()) - start).total_seconds())
+    return duration(seconds) if end else format_html('<span data-counting="{}">{}s</span>', seconds, round(seconds))
+
+
+@register.filter
+def ago(moment: datetime) -> SafeString:
+    words = "just now" if (timezone.now() - moment).total_seconds() < 60 else f"{timesince(moment, depth=1)} ago"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%F %T} UTC", words)
+
+
+@register.filter
+def number(value: int | None) -> str:
+    return "unknown" if value is None else f"{value:,}"
+
+
+@register.simple_tag
+def tokens(used: Tally) -> SafeString | str:
+    return _figure(used, usage.show_tokens(used), token_parts(used))
+
+
+@register.simple_tag
+def cost(used: Tally) -> SafeString | str:
+    return _figure(used, usage.show_cost(used), "No price is known for this model" if used.cost_usd is None else "")
+
+
+@register.filter
+def token_parts(used: Tally) -> str:
+    if used.tokens is None:
+        return "The endpoint did not report its usage"
+    cached = "" if used.cached is None else f" ({used.cached:,} cached)"
+    return f"{used.input:,} in{cached}, {used.output:,} out"
+
+
+def _figure(used: Tally, shown: str, detail: str) -> SafeString | str:
+    if not (used.calls or used.cut_calls):
+        return ""
+    cut = f"{text.count(used.cut_calls, 'call')} went unanswered and may have used more" if used.cut_calls else ""
+    title = ". ".join(filter(None, [detail, cut]))
+    return format_html('<span title="{}"{}>{}</span>', title, mark_safe(' class="muted"' * (shown == "unknown")), shown)
+
+
+@register.filter
+def clipped(content: str) -> str:
+    return text.shorten(content, SHOWN_HEAD, SHOWN_TAIL)
+
+
+@register.filter
+def has_more_to_download(body: Body) -> bool:
+    texts = [getattr(body, "text", ""), getattr(body, "reasoning", "")]
+    texts += [call.arguments for call in getattr(body, "tool_calls", ())]
+    return bool(getattr(body, "output_digest", None)) or max(map(len, texts)) > SHOWN_HEAD + SHOWN_TAIL
+
+
+@register.filter
+def code_of(call: ToolCall) -> str:
+    """A cell's source, or the arguments as they came if they hold none."""
+    try:
+        code = json.loads(call.arguments, strict=False)["code"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        code = None
+    return clipped(text.storable(code) if isinstance(code, str) else call.arguments)
+
+
+@register.filter
+def markdown(content: str) -> SafeString:
+    """HTML in it stays text, and no image that it names is loaded."""
+    return mark_safe(_cleaner().clean(_parser().render(clipped(content))))
+
+
+@cache
+def _parser() -> MarkdownIt:
+    return MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"]).disable("image")
+
+
+@cache
+def _cleaner() -> nh3.Cleaner:
+    return nh3.Cleaner(
+        tags=set(_MARKDOWN_TAGS.split()),
+        attributes={"a": {"href"}, "ol": {"start"}},
+        url_schemes={"http", "https"},
+        link_rel="nofollow noopener noreferrer",
+    )

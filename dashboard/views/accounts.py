@@ -1,0 +1,49 @@
+from urllib.parse import quote, unquote
+
+from django.contrib import auth
+from django.contrib.auth.decorators import login_not_required
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import redirect, render
+from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_GET, require_POST
+
+from runs.services.people import redeem_login_token
+
+_WANTED_PAGE = "wanted-page"
+
+
+@login_not_required
+def login_help(request: HttpRequest) -> HttpResponse:
+    if request.user.is_authenticated:
+        return redirect("home")
+    response = render(request, "accounts/login.html")
+    if wanted := request.GET.get("next"):
+        # The link arrives by another route, so the page to go back to waits in a cookie.
+        response.set_cookie(_WANTED_PAGE, quote(wanted[:1000]), max_age=600, httponly=True, samesite="Lax")
+    return response
+
+
+@login_not_required
+@require_GET
+def login_by_link(request: HttpRequest, token: str) -> HttpResponse:
+    person = redeem_login_token(token=token)
+    if person is None and not request.user.is_authenticated:
+        return render(request, "accounts/login.html", {"spent": True}, status=403)
+    if person:
+        auth.login(request, person)
+    wanted = unquote(request.COOKIES.get(_WANTED_PAGE, ""))
+    is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, allowed_hosts=None)
+    response = HttpResponseRedirect(wanted if is_ours else "/")
+    response.delete_cookie(_WANTED_PAGE)
+    return response
+
+
+@require_POST
+def logout(request: HttpRequest) -> HttpResponse:
+    auth.logout(request)
+    return redirect("login")
+
+
+def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
+    message = "The form had expired, so nothing was done. Go back, reload the page and send it again."
+    return render(request, "403.html", {"exception": message}, status=403)

@@ -1,0 +1,30 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+
+from dashboard.views.common import number_parameter, page_of, text_parameter
+from runs.models import Battery
+from runs.queries.catalogue import listed_batteries, runs_by_id
+from runs.queries.runs import listed_runs
+
+RECENT = 10
+
+
+def battery_list(request: HttpRequest) -> HttpResponse:
+    search = text_parameter(request, "search")
+    page = page_of(request, listed_batteries(search))
+    last_runs = runs_by_id([battery.last_run_id for battery in page if battery.last_run_id])
+    rows = [(battery, last_runs.get(battery.last_run_id)) for battery in page]
+    return render(request, "batteries/list.html", {"page": page, "rows": rows, "filters": {"search": search}})
+
+
+def battery(request: HttpRequest, pk: int) -> HttpResponse:
+    battery = get_object_or_404(Battery, pk=pk)
+    version = get_object_or_404(battery.versions, pk=number_parameter(request, "version") or battery.current_id)
+    context = {
+        "battery": battery,
+        "version": version,
+        "versions": battery.versions.order_by("-id")[:RECENT],
+        "page": page_of(request, version.tasks.all()),
+        "runs": listed_runs(battery=battery.name)[:RECENT],
+    }
+    return render(request, "batteries/battery.html", context)

@@ -1,0 +1,48 @@
+"""What views share: query parameters, paging, live updates, downloads and roles."""
+
+from collections.abc import Sequence
+from typing import IO, Any
+
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.http import FileResponse, HttpRequest, HttpResponse
+
+from runs.core.text import one_line, storable
+from runs.models import Person
+
+PAGE_SIZE = 50
+
+
+def text_parameter(request: HttpRequest, name: str) -> str:
+    return storable(request.GET.get(name, "").strip()[:200])
+
+
+def number_parameter(request: HttpRequest, name: str) -> int | None:
+    value = request.GET.get(name, "")
+    return int(value) if value.isdecimal() and len(value) < 18 else None
+
+
+def page_of(request: HttpRequest, rows: "QuerySet[Any] | Sequence[Any]", size: int = PAGE_SIZE) -> "Page[Any]":
+    return Paginator(rows, size).get_page(request.GET.get("page"))
+
+
+def cursor_of(request: HttpRequest) -> int | None:
+    """What a live part has already seen. None for a request for the whole page."""
+    return number_parameter(request, "after") if request.headers.get("HX-Request") else None
+
+
+def nothing_new() -> HttpResponse:
+    return HttpResponse(status=204)
+
+
+def as_download(content: IO[bytes], name: str) -> FileResponse:
+    """What an agent wrote is never served as something that a browser would run or show."""
+    return FileResponse(content, as_attachment=True, filename=one_line(name), content_type="application/octet-stream")
+
+
+def operator(request: HttpRequest) -> Person:
+    person = request.user
+    if not isinstance(person, Person) or not person.can_operate:
+        raise PermissionDenied("Viewers can read everything, but cannot start or cancel runs.")
+    return person

@@ -1,0 +1,87 @@
+"""A trial's stored workspace. Paths are looked up in its tree, and never reach the file system."""
+
+import posixpath
+from dataclasses import dataclass
+
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from dashboard.views.common import as_download, page_of, text_parameter
+from dashboard.views.trials import find_attempt
+from runs.core.diffs import Line, diff_lines, lines_of
+from runs.core.trees import FOLDER, Entry, read_text, shown_path
+from runs.queries.files import StoredFiles
+from runs.queries.trials import Workspace, workspace_of
+
+FILES_PER_PAGE = 200
+SHOWN_BYTES = 512 * 2**10
+SHOWN_LINES = 5000
+
+
+@dataclass(frozen=True)
+class FileRow:
+    path: str
+    change: str
+    before: Entry | None
+    after: Entry | None
+
+    @property
+    def entry(self) -> Entry:
+        return self.after or self.before or FOLDER
+
+
+def file_list(request: HttpRequest, pk: int) -> HttpResponse:
+    trial, attempts, attempt = find_attempt(request, pk)
+    workspace, search = workspace_of(attempt), text_parameter(request, "search")
+    rows = [row for row in _rows(workspace) if search.lower() in row.path.lower()]
+    context = {"trial": trial, "run": trial.run, "attempts": attempts, "attempt": attempt, "workspace": workspace}
+    page = page_of(
+        request, sorted(rows, key=lambda row: (row.path.startswith(".git/"), not row.change)), FILES_PER_PAGE
+    )
+    return render(request, "trials/files.html", context | {"page": page, "filters": {"search": search}})
+
+
+def file_view(request: HttpRequest, pk: int) -> HttpResponse:
+    trial, attempts, attempt = find_attempt(request, pk)
+    row = _find(request, workspace_of(attempt))
+    before, after = _text(row.before), _text(row.after)
+    can_compare = row.change in ("changed", "deleted") and before is not None and after is not None
+    lines = diff_lines(before or "", after or "") if can_compare and "whole" not in request.GET else None
+    is_diff = bool(lines)
+    if not lines and after is not None:
+        lines = [Line("same", text, new_number=number) for number, text in enumerate(lines_of(after), start=1)]
+    context = {"trial": trial, "run": trial.run, "attempts": attempts, "attempt": attempt, "file": row}
+    shown = {"lines": lines and lines[:SHOWN_LINES], "is_cut": len(lines or ()) > SHOWN_LINES, "is_diff": is_diff}
+    return render(request, "trials/file.html", context | shown)
+
+
+def download(request: HttpRequest, pk: int) -> FileResponse:
+    row = _find(request, workspace_of(find_attempt(request, pk)[2]))
+    if not row.entry.is_file:
+        raise Http404
+    return as_download(StoredFiles().open(row.entry.content), posixpath.basename(row.path))
+
+
+def _rows(workspace: Workspace | None) -> list[FileRow]:
+    if workspace is None:
+        return []
+    kinds = {change.path: change.kind for change in workspace.changes}
+    paths = sorted(kinds.keys() | {path for path, entry in workspace.final.items() if entry != FOLDER})
+    return [FileRow(shown_path(p), kinds.get(p, ""), workspace.start.get(p), workspace.final.get(p)) for p in paths]
+
+
+def _find(request: HttpRequest, workspace: Workspace | None) -> FileRow:
+    for row in _rows(workspace):
+        if row.path == request.GET.get("path"):
+            return row
+    raise Http404
+
+
+def _text(entry: Entry | None) -> str | None:
+    """None for what is too large to show, or is not text."""
+    if entry is None or entry == FOLDER:
+        return ""
+    if entry.kind == "link":
+        return f"A link to {shown_path(entry.content)}"
+    text = read_text(StoredFiles(), entry.content) if entry.size <= SHOWN_BYTES else None
+    return None if text is None or "\0" in text else text

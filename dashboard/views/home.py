@@ -1,0 +1,38 @@
+from django.contrib.auth.decorators import login_not_required
+from django.db import DatabaseError, connection
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from dashboard.views.common import cursor_of, nothing_new
+from runs.queries.catalogue import listed_batteries
+from runs.queries.runs import failing_now, listed_runs, open_runs
+from runs.queries.workers import live_workers
+
+RECENT_RUNS = 10
+
+
+def home(request: HttpRequest) -> HttpResponse:
+    going = list(open_runs()[:RECENT_RUNS])
+    is_stalled = bool(going) and not live_workers().exists()
+    cursor = sum(run.pk + run.change for run in going) * 2 + is_stalled
+    if cursor == cursor_of(request):
+        return nothing_new()
+    context = {
+        "going": going,
+        "is_stalled": is_stalled,
+        "failing": failing_now(),
+        "recent": listed_runs().exclude(pk__in=[run.pk for run in going])[:RECENT_RUNS],
+        "has_batteries": listed_batteries().exists(),
+        "cursor": cursor,
+    }
+    return render(request, "home.html", context)
+
+
+@login_not_required
+def health(request: HttpRequest) -> HttpResponse:
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT 1")
+    except DatabaseError:
+        return HttpResponse("the database does not answer\n", content_type="text/plain", status=503)
+    return HttpResponse("ok\n", content_type="text/plain")

@@ -1,0 +1,1 @@
+echo SQLite > answer.txt

@@ -1,0 +1,45 @@
+"""What a worker is given for one attempt, and what it hands back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from runs.core.agents import AgentState
+from runs.core.batteries import Task
+from runs.core.endpoints import ModelChoice
+from runs.core.gates import GateOutcome
+from runs.core.limits import LimitName, Limits
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Proof that a worker owns an attempt. Every write checks it."""
+
+    run_id: int
+    attempt_id: int
+    token: str
+
+
+@dataclass(frozen=True)
+class Assignment:
+    task: Task
+    agent: AgentState
+    model: ModelChoice
+    limits: Limits
+    sandboxed: bool = True
+
+
+@dataclass
+class AttemptResult:
+    """Filled in as the attempt goes, so that what it got done is kept however it ends."""
+
+    status: Literal["pass", "fail", "error", "unscored"] = "error"
+    reason: str = ""
+    # What an error calls for: another attempt, the end of the run, or a new attempt that is not counted.
+    follow_up: Literal["retry", "retry-if-ever-reached", "stop-run", "hand-back"] | None = None
+    limit: LimitName | None = None
+    sandbox: str = ""
+    start_tree: str = ""
+    final_tree: str = ""
+    gates: tuple[GateOutcome, ...] = ()
+    agent_seconds: float | None = None
+    wait_seconds: float = 0

@@ -1,0 +1,97 @@
+"""Gates, their results, and what those mean for a trial."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+
+from runs.core.text import one_line
+from runs.core.values import AnyCase, Filled, Frozen, InnerPath, Label, Number, OneOrMore, Positive, Seconds, Text
+
+Verdict = Literal["pass", "fail", "error"]
+GATE_KINDS = ("file", "run", "pytest")
+
+
+def _compiles(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"not a regular expression: {error}. Put a backslash before a literal sign") from None
+    return pattern
+
+
+Pattern = Annotated[str, Field(min_length=1, max_length=10_000), AfterValidator(_compiles)]
+Command = Annotated[Filled, Field(max_length=20_000)]
+
+
+class FileGate(Frozen):
+    name: Label
+    file: Annotated[tuple[InnerPath, ...], Field(min_length=1), OneOrMore]
+    matches: Pattern | None = None
+
+    def describe(self) -> str:
+        return f"file {' or '.join(self.file)}" + (f", matching {self.matches}" if self.matches else "")
+
+
+class RunGate(Frozen):
+    name: Label
+    run: Command
+    exit: Annotated[int, Field(ge=0, le=255), Number] = 0
+    matches: Pattern | None = None
+    timeout: Seconds | None = None
+
+    def describe(self) -> str:
+        wanted = (f", exit {self.exit}" if self.exit else "") + (f", matching {self.matches}" if self.matches else "")
+        return f"run {self.run}{wanted}"
+
+
+class PytestGate(Frozen):
+    name: Label
+    pytest: Annotated[tuple[InnerPath, ...], Field(min_length=1), OneOrMore]
+    min_passed: Positive = 1
+    expect: Annotated[Literal["green", "red"], AnyCase] = "green"
+    timeout: Seconds | None = None
+
+    @model_validator(mode="after")
+    def _one_expectation(self) -> Self:
+        if self.expect == "red" and self.min_passed != 1:
+            raise ValueError('min_passed and expect = "red" contradict each other. Keep one')
+        return self
+
+    def describe(self) -> str:
+        wanted = "expected red" if self.expect == "red" else f"at least {self.min_passed} passed"
+        return f"pytest {' '.join(self.pytest)}, {wanted}"
+
+
+def _kind(gate: Any) -> str | None:
+    keys = vars(gate) if isinstance(gate, Frozen) else gate if isinstance(gate, dict) else ()
+    kinds = [kind for kind in GATE_KINDS if kind in keys]
+    return f"<{kinds[0]}>" if len(kinds) == 1 else None
+
+
+Gate = Annotated[
+    Annotated[FileGate, Tag("<file>")] | Annotated[RunGate, Tag("<run>")] | Annotated[PytestGate, Tag("<pytest>")],
+    Discriminator(
+        _kind,
+        custom_error_type="gate_kind",
+        custom_error_message=f"a gate needs exactly one of the keys {', '.join(GATE_KINDS)}",
+    ),
+]
+
+
+class GateOutcome(Frozen):
+    gate: Gate
+    status: Verdict
+    reason: Annotated[Text, AfterValidator(one_line)]
+    output: Text = ""
+    seconds: float = 0
+
+
+def judge(outcomes: Sequence[GateOutcome]) -> tuple[Verdict, str]:
+    """A trial's verdict and its one-line reason. A gate that could not be judged makes the trial an error."""
+    for status in ("error", "fail"):
+        for outcome in outcomes:
+            if outcome.status == status:
+                return outcome.status, f"{outcome.gate.name}: {outcome.reason}"
+    return "pass", ""

@@ -1,0 +1,36 @@
+"""What one trial may spend."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runs.core.values import Frozen, Number, Positive, Seconds
+
+Dollars = Annotated[float, Field(gt=0, le=10**6), Number]
+LimitName = Literal["time", "tokens", "cost", "turns", "context", "disk"]
+
+
+class Limits(Frozen):
+    timeout: Seconds = 30 * 60
+    max_tokens: Positive = 2_000_000
+    max_cost_usd: Dollars = 10
+    max_turns: Positive = 200
+    cell_timeout: Seconds = 120
+    max_memory_mb: Positive = 4096
+
+
+class LimitChoices(Frozen):
+    """The limits that a task or an agent sets. The rest come from the next layer."""
+
+    timeout: Seconds | None = None
+    max_tokens: Positive | None = None
+    max_cost_usd: Dollars | None = None
+    max_turns: Positive | None = None
+    cell_timeout: Seconds | None = None
+    max_memory_mb: Annotated[int, Field(ge=128, le=10**7), Number] | None = None
+
+
+def resolve_limits(*layers: LimitChoices) -> Limits:
+    """Later layers win."""
+    chosen = {name: getattr(layer, name) for layer in layers for name in Limits.model_fields if getattr(layer, name)}
+    return Limits(**chosen)

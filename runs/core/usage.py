@@ -1,0 +1,85 @@
+"""Token and cost accounting. Every field of a tally adds up, so totals are plain sums, in Python and in SQL."""
+
+from dataclasses import dataclass, fields
+from typing import TypedDict
+
+NANO = 10**9
+
+
+class UsageJson(TypedDict):
+    input: int | None
+    cached: int | None
+    output: int | None
+    cost_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What some model calls used, and how many of them left each figure unknown."""
+
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_nano_usd: int = 0
+    calls_without_tokens: int = 0
+    calls_without_cached: int = 0
+    calls_without_cost: int = 0
+    # Sent but never answered. The provider may have charged for these, so they make the totals lower bounds.
+    cut_calls: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*(getattr(self, name) + getattr(other, name) for name in TALLY_FIELDS))
+
+    @property
+    def _unknown(self) -> bool:
+        return bool(self.calls_without_tokens or (self.cut_calls and not self.calls))
+
+    @property
+    def input(self) -> int | None:
+        """Includes cached tokens."""
+        return None if self._unknown else self.input_tokens
+
+    @property
+    def output(self) -> int | None:
+        """Includes reasoning tokens."""
+        return None if self._unknown else self.output_tokens
+
+    @property
+    def tokens(self) -> int | None:
+        return None if self._unknown else self.input_tokens + self.output_tokens
+
+    @property
+    def cached(self) -> int | None:
+        """Servers omit this figure from calls with no cache hit, so it is unknown only if no call had it."""
+        return None if self._unknown or 0 < self.calls == self.calls_without_cached else self.cached_tokens
+
+    @property
+    def cost_usd(self) -> float | None:
+        return None if self.calls_without_cost or (self.cut_calls and not self.calls) else self.cost_nano_usd / NANO
+
+    def as_json(self) -> UsageJson:
+        return {"input": self.input, "cached": self.cached, "output": self.output, "cost_usd": self.cost_usd}
+
+
+TALLY_FIELDS = tuple(field.name for field in fields(Tally))
+
+
+def show_dollars(amount: float) -> str:
+    if 0 < amount < 0.0001:
+        return "<$0.0001"
+    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"
+
+
+def show_cost(usage: Tally) -> str:
+    return "unknown" if usage.cost_usd is None else _at_least(usage) + show_dollars(usage.cost_usd)
+
+
+def show_tokens(usage: Tally) -> str:
+    return "unknown" if usage.tokens is None else f"{_at_least(usage)}{usage.tokens:,}"
+
+
+def _at_least(usage: Tally) -> str:
+    return "≥" if usage.cut_calls else ""

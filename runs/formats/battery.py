@@ -1,0 +1,168 @@
+"""Reading a battery's folder into a `Battery`. Nothing is stored until all of it has been read."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runs.core.batteries import Battery, Solution, Task, TaskSettings
+from runs.core.errors import BadInput
+from runs.core.text import suggest
+from runs.core.trees import put_bytes, put_tree
+from runs.formats.battery_schema import PROMPT_KEYS, BatteryFile, TaskEntry
+from runs.formats.fixtures import read_folder
+from runs.formats.staging import Staging
+from runs.formats.toml import parse_toml, problems, read_text_file, validate
+
+FILE_NAME = "battery.toml"
+MAX_PROMPT_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class BatterySource:
+    battery: Battery
+    path: Path
+    files: Staging
+
+    @property
+    def definitions(self) -> tuple[Task, ...]:
+        return self.battery.tasks
+
+
+def find_battery_file(path: Path) -> Path | None:
+    if os.path.isdir(path):
+        return next((child for child in _alike(path, FILE_NAME) if child.is_file()), None)
+    return path if os.path.isfile(path) else None
+
+
+def read_battery(path: Path) -> BatterySource:
+    file = find_battery_file(path)
+    if file is None:
+        raise BadInput(f"{path}: there is no {FILE_NAME} here. `tackroom init battery FOLDER` writes an example.")
+    data = parse_toml(read_text_file(file), file)
+    data.setdefault("name", file.resolve().parent.name)
+    # Checked alone first, so that a wrong default is reported once and not once for each task.
+    head = {key: value for key, value in data.items() if key != "task"}
+    validate(BatteryFile, {**head, "task": [_VALID_TASK]}, file)
+    if isinstance(data.get("task"), list):
+        data["task"] = [_completed(task, data.get("defaults", {})) for task in data["task"]]
+    written = validate(BatteryFile, data, file)
+    reader = _Reader(file, written)
+    return BatterySource(reader.read(), file.resolve(), reader.staging)
+
+
+_VALID_TASK = {"id": "-", "prompt": "-", "gate": [{"name": "-", "file": "-"}]}
+
+
+def _completed(task: Any, defaults: dict[str, Any]) -> Any:
+    if not isinstance(task, dict):
+        return task
+    has_prompt = any(key in task for key in PROMPT_KEYS)
+    inherited = {key: value for key, value in defaults.items() if not (has_prompt and key in PROMPT_KEYS)}
+    return {**inherited, **task}
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _alike(folder: Path, name: str) -> list[Path]:
+    """The exact name, or else those that a case-blind file system would take for it."""
+    if os.path.lexists(folder / name):
+        return [folder / name]
+    return [child for child in folder.iterdir() if _folded(child.name) == _folded(name)] if folder.is_dir() else []
+
+
+class _Reader:
+    def __init__(self, file: Path, written: BatteryFile) -> None:
+        self.file, self.written = file, written
+        self.root = file.resolve().parent
+        self.staging = Staging()
+        self.faults: list[str] = []
+        self.folders: dict[tuple[Path, bool], str] = {}
+        self.withheld = {file.resolve()}
+
+    def read(self) -> Battery:
+        paths = [self._paths(entry) for entry in self.written.task]
+        self.withheld |= {found[key] for found in paths for key in ("hidden", "solution") if key in found}
+        tasks = [self._task(entry, found) for entry, found in zip(self.written.task, paths, strict=True)]
+        if self.faults:
+            raise problems(self.file, self.faults)
+        return Battery(name=self.written.name, description=self.written.description, tasks=tuple(tasks))
+
+    @contextmanager
+    def _blaming(self, entry: TaskEntry, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError, BadInput) as error:
+            message = str(error) if str(error).endswith((".", "?")) else f"{error}."
+            self.faults.append(f'task "{entry.id}", key "{key}": {message}')
+
+    def _paths(self, entry: TaskEntry) -> dict[str, Path]:
+        found = {}
+        for key in ("prompt_file", "fixture", "hidden", "solution"):
+            if typed := getattr(entry, key):
+                with self._blaming(entry, key):
+                    found[key] = self._locate(typed)
+        return found
+
+    def _locate(self, typed: str) -> Path:
+        path = self.root
+        for part in Path(typed).parts:
+            matches = _alike(path, part)
+            if len(matches) != 1:
+                siblings = [child.name for child in path.iterdir()] if path.is_dir() else []
+                raise ValueError(f'"{typed}" does not exist. {suggest(part, siblings) if siblings else ""}'.strip())
+            path = Path(os.path.realpath(matches[0]))
+            if not path.is_relative_to(self.root):
+                raise ValueError(f'"{typed}" is a link that leaves the battery. Replace it with a copy')
+        return path
+
+    def _task(self, entry: TaskEntry, paths: dict[str, Path]) -> Task:
+        read = {
+            "prompt_file": self._prompt,
+            "fixture": self._fixture,
+            "hidden": self._folder,
+            "solution": self._solution,
+        }
+        values: dict[str, Any] = {}
+        for key, path in paths.items():
+            with self._blaming(entry, key):
+                values[key] = read[key](path)
+        prompt = values.pop("prompt_file", None) or entry.prompt or ""
+        return Task(
+            id=entry.id,
+            prompts=tuple(text.strip() for text in entry.prompts or [prompt]),
+            gates=entry.gate,
+            requirements=tuple(sorted({*self.written.requirements, *entry.requirements})),
+            **{key: getattr(entry, key) for key in TaskSettings.model_fields},
+            **values,
+        )
+
+    def _prompt(self, path: Path) -> str:
+        text = read_text_file(path, MAX_PROMPT_BYTES)
+        if not text.strip() or "\0" in text:
+            raise ValueError(f'"{path.name}" is empty or is not text. Write the prompt in it, as UTF-8')
+        return text
+
+    def _fixture(self, path: Path) -> str:
+        if any(folder in self.withheld for folder in (path, *path.parents)):
+            raise ValueError("the folder is among a task's hidden files or solution. Keep those apart from fixtures")
+        return self._folder(path, is_fixture=True)
+
+    def _folder(self, path: Path, is_fixture: bool = False) -> str:
+        if not path.is_dir():
+            raise ValueError(f'"{path.name}" is not a folder. Put the file in a folder and name that')
+        if (path, is_fixture) not in self.folders:
+            tree = read_folder(path, self.staging, self.withheld if is_fixture else ())
+            self.folders[path, is_fixture] = put_tree(self.staging, tree)
+        return self.folders[path, is_fixture]
+
+    def _solution(self, path: Path) -> Solution:
+        if path.is_dir():
+            return Solution(kind="folder", content=self._folder(path))
+        digest = put_bytes(self.staging, read_text_file(path).encode())
+        return Solution(kind="python" if path.suffix.lower() == ".py" else "bash", content=digest)

@@ -1,0 +1,71 @@
+"""The keys of battery.toml."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Self
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, Field, model_validator
+
+from runs.core.batteries import TaskSettings
+from runs.core.gates import Gate
+from runs.core.values import Filled, Frozen, InnerPath, Label, OneOrMore, Text
+
+PROMPT_KEYS = ("prompt", "prompt_file", "prompts")
+MAX_TASKS = 10_000
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement:
+        raise ValueError(f'"{text}" is not a package requirement. Write it like "requests>=2"') from None
+    if requirement.url and not requirement.url.startswith(("https://", "git+https://")):
+        raise ValueError(f'"{text}" leaves the battery. Name a package, or an https URL')
+    return str(requirement)
+
+
+Requirements = Annotated[tuple[Annotated[str, AfterValidator(_requirement)], ...], OneOrMore]
+
+
+def repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, times in Counter(names).items() if times > 1]
+
+
+class Defaults(TaskSettings):
+    prompt: Filled | None = None
+    prompt_file: InnerPath | None = None
+    prompts: Annotated[tuple[Filled, ...], Field(min_length=1), OneOrMore] | None = None
+    fixture: InnerPath | None = None
+    hidden: InnerPath | None = None
+    solution: InnerPath | None = None
+    requirements: Requirements = ()
+    gate: tuple[Gate, ...] = ()
+
+
+class TaskEntry(Defaults):
+    id: Label
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if sum(getattr(self, key) is not None for key in PROMPT_KEYS) != 1:
+            raise ValueError("give exactly one of the keys prompt, prompt_file and prompts")
+        if not self.gate:
+            raise ValueError("a task with no gate would always pass. Add a [[task.gate]]")
+        if names := repeated(gate.name for gate in self.gate):
+            raise ValueError(f'key "name": duplicate gate name "{names[0]}". Rename one')
+        return self
+
+
+class BatteryFile(Frozen):
+    name: Label
+    description: Text = ""
+    requirements: Requirements = ()
+    defaults: Defaults = Defaults()
+    task: Annotated[tuple[TaskEntry, ...], Field(min_length=1, max_length=MAX_TASKS)]
+
+    @model_validator(mode="after")
+    def _unique_ids(self) -> Self:
+        if ids := repeated(task.id for task in self.task):
+            raise ValueError(f'task "{ids[0]}", key "id": duplicate id. Give each task its own')
+        return self

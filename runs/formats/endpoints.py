@@ -1,0 +1,79 @@
+"""The endpoints that this machine knows: the built-in ones, the environment, and tackroom.toml."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from runs.core.catalogue import with_defaults
+from runs.core.endpoints import Endpoint, ModelChoice, ModelEntry, ModelSettings
+from runs.core.errors import BadInput
+from runs.core.text import suggest
+from runs.core.values import Frozen
+from runs.formats.toml import parse_toml, read_text_file, validate
+
+FILE_NAME = "tackroom.toml"
+_BUILT_IN: dict[str, dict[str, Any]] = {
+    "openai": {"api": "openai", "url": "https://api.openai.com/v1", "key_env": "OPENAI_API_KEY"},
+    "anthropic": {"api": "anthropic", "url": "https://api.anthropic.com", "key_env": "ANTHROPIC_API_KEY"},
+    "openrouter": {"api": "openrouter", "url": "https://openrouter.ai/api/v1", "key_env": "OPENROUTER_API_KEY"},
+    # Ollama answers one request at a time by default. Queueing here keeps that wait out of the agent's time.
+    "ollama": {"api": "ollama", "url": "http://127.0.0.1:11434", "key_env": "OLLAMA_API_KEY", "max_in_flight": 1},
+}
+_URL_VARIABLES = {
+    "openai": "OPENAI_BASE_URL",
+    "anthropic": "ANTHROPIC_BASE_URL",
+    "openrouter": "OPENROUTER_BASE_URL",
+    "ollama": "OLLAMA_HOST",
+}
+
+
+class _ConfigFile(Frozen):
+    endpoints: dict[str, Endpoint] = {}
+
+
+def read_endpoints(home: Path, environment: Mapping[str, str]) -> dict[str, Endpoint]:
+    """A variable wins over the file, and the file over the built-in values."""
+    path = home / FILE_NAME
+    data = parse_toml(read_text_file(path), path) if path.exists() else {}
+    if isinstance(written := data.get("endpoints", {}), dict):
+        data["endpoints"] = dict(_BUILT_IN)
+        for name, table in written.items():
+            built_in = _BUILT_IN.get(name.lower(), {})
+            data["endpoints"][name.lower()] = {**built_in, **table} if isinstance(table, dict) else table
+    endpoints = dict(validate(_ConfigFile, data, path).endpoints)
+    for name, variable in _URL_VARIABLES.items():
+        if value := environment.get(variable, "").strip():
+            url = _ollama_url(value) if name == "ollama" else value
+            endpoints[name] = validate(Endpoint, {**dict(endpoints[name]), "url": url}, variable)
+    return endpoints
+
+
+def is_set_up(name: str, endpoint: Endpoint, has_key: bool) -> bool:
+    """Whether anyone has shown that they mean to use this endpoint."""
+    return has_key or name not in _BUILT_IN or endpoint != Endpoint(**_BUILT_IN[name])
+
+
+def choose_model(selector: str, endpoints: Mapping[str, Endpoint]) -> ModelChoice:
+    """The model that "endpoint/name" names. The name may hold further slashes."""
+    prefix, _, name = selector.strip().partition("/")
+    if not name:
+        raise BadInput(f'The model "{selector}" needs an endpoint and a name, like openai/gpt-5-mini or ollama/qwen3.')
+    endpoint = endpoints.get(prefix.lower())
+    if endpoint is None:
+        raise BadInput(f'There is no endpoint "{prefix}". {suggest(prefix, endpoints)} Others go in {FILE_NAME}.')
+    entry = endpoint.models.get(name, ModelEntry())
+    choice = {"endpoint": prefix.lower(), "name": name, "url": endpoint.url, "api": endpoint.api, "price": entry.price}
+    return with_defaults(validate(ModelChoice, {**choice, "settings": ModelSettings().under(entry)}, "The model"))
+
+
+def _ollama_url(host: str) -> str:
+    """OLLAMA_HOST may leave out the scheme, the host or the port, and may be the server's listening address."""
+    try:
+        parts = urlsplit(host if "://" in host else f"http://{host}")
+        port = parts.port or (None if "://" in host else 11434)
+    except ValueError:
+        raise BadInput('OLLAMA_HOST is not an address. Write it like "127.0.0.1:11434".') from None
+    name = "127.0.0.1" if parts.hostname in (None, "0.0.0.0", "::") else parts.hostname or ""
+    address = (f"[{name}]" if ":" in name else name) + (f":{port}" if port else "")
+    return f"{parts.scheme}://{address}{parts.path.rstrip('/').removesuffix('/v1')}"

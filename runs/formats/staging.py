@@ -1,0 +1,39 @@
+"""Holding what was read from a person's folder until all of it is known to be right."""
+
+import hashlib
+import io
+from pathlib import Path
+from typing import IO
+
+from runs.core.errors import BadInput
+from runs.core.trees import Blob, Entry, Store
+
+
+class Staging:
+    """A store that writes nothing: it remembers where each file is, and `commit` copies them."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, Path | bytes] = {}
+
+    def put(self, content: IO[bytes]) -> Blob:
+        data = content.read()
+        digest = hashlib.sha256(data).hexdigest()
+        self._sources[digest] = data
+        return Blob(digest, len(data))
+
+    def add_file(self, path: Path) -> Entry:
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            size = file.tell()
+        self._sources.setdefault(digest, path)
+        return Entry("program" if path.stat().st_mode & 0o100 else "file", digest, size)
+
+    def open(self, digest: str) -> IO[bytes]:
+        source = self._sources[digest]
+        return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+    def commit(self, store: Store) -> None:
+        for digest, source in self._sources.items():
+            with self.open(digest) as file:
+                if store.put(file).digest != digest:
+                    raise BadInput(f"{source!s} changed while it was being read. Run the command again.")

@@ -1,0 +1,42 @@
+from functools import cached_property
+
+from django.db import models
+
+from runs.core import batteries
+
+
+class Battery(models.Model):
+    name = models.CharField(max_length=200, unique=True)
+    # The version that was stored or run last, which is what the battery's name stands for.
+    current = models.ForeignKey("BatteryVersion", models.PROTECT, null=True, related_name="+")
+
+
+class BatteryVersion(models.Model):
+    battery = models.ForeignKey(Battery, models.PROTECT, related_name="versions")
+    digest = models.CharField(max_length=64, unique=True)
+    description = models.TextField(blank=True)
+    source = models.TextField(blank=True)
+    task_count = models.PositiveIntegerField()
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    @property
+    def definitions(self) -> tuple[batteries.Task, ...]:
+        return tuple(task.definition for task in self.tasks.all())
+
+
+class Task(models.Model):
+    version = models.ForeignKey(BatteryVersion, models.PROTECT, related_name="tasks")
+    key = models.CharField(max_length=200)
+    track = models.CharField(max_length=200, blank=True)
+    # Tracks are shown in the order in which the battery first names them.
+    track_position = models.PositiveIntegerField()
+    digest = models.CharField(max_length=64)
+    spec = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["version", "key"], name="task_key_unique")]
+        ordering = ["id"]
+
+    @cached_property
+    def definition(self) -> batteries.Task:
+        return batteries.Task.model_validate(self.spec)

@@ -1,0 +1,29 @@
+from typing import ClassVar, Self
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+
+
+class Person(AbstractBaseUser):
+    """People sign in by single-use link, so nobody has a password."""
+
+    class Role(models.TextChoices):
+        VIEWER = "viewer"
+        OPERATOR = "operator"
+        APPROVER = "approver"
+
+    name = models.CharField(max_length=200, unique=True)
+    role = models.CharField(max_length=16, choices=Role)
+
+    USERNAME_FIELD = "name"
+    objects: ClassVar[BaseUserManager[Self]] = BaseUserManager()
+
+    @property
+    def can_operate(self) -> bool:
+        return self.role != self.Role.VIEWER
+
+
+class LoginLink(models.Model):
+    person = models.ForeignKey(Person, models.CASCADE, related_name="+")
+    token_hash = models.CharField(max_length=64, unique=True)
+    expires_at = models.DateTimeField()

@@ -1,0 +1,31 @@
+"""Lists of batteries and agents."""
+
+from django.db.models import Count, Max, OuterRef, QuerySet, Subquery
+
+from runs.models import Agent, Battery, Revision, Run
+
+
+def listed_batteries(search: str = "") -> QuerySet[Battery]:
+    batteries = Battery.objects.filter(name__icontains=search).select_related("current")
+    return batteries.annotate(run_count=Count("versions__runs"), last_run_id=Max("versions__runs")).order_by("name")
+
+
+def listed_agents(search: str = "") -> QuerySet[Agent]:
+    head = Revision.objects.filter(agent=OuterRef("pk"))
+    return (
+        Agent.objects.filter(name__icontains=search)
+        .annotate(
+            run_count=Count("revisions__runs"),
+            snapshot=Subquery(head.values("snapshot")[:1]),
+            changed_at=Subquery(head.values("created_at")[:1]),
+        )
+        .order_by("name")
+    )
+
+
+def runs_by_id(ids: list[int]) -> dict[int, Run]:
+    return Run.objects.in_bulk(ids)
+
+
+def recent_models(limit: int = 10) -> list[str]:
+    return list(dict.fromkeys(Run.objects.order_by("-id").values_list("model_name", flat=True)[:200]))[:limit]

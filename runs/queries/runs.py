@@ -1,0 +1,79 @@
+"""Lists of runs, and one run's scoreboard."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Count, F, Min, Q, QuerySet
+
+from runs.models import Attempt, Run, Trial
+
+_BY_USAGE = {"tokens": (F("input_tokens") + F("output_tokens")).desc(), "cost": F("cost_nano_usd").desc()}
+RUN_SORTS = {"oldest": F("id").asc(), **_BY_USAGE}
+TRIAL_SORTS = {"time": F("agent_seconds").desc(nulls_last=True), **_BY_USAGE}
+CHARTED_TRIALS = 5000
+
+
+@dataclass(frozen=True)
+class TrackScore:
+    name: str
+    trials: int
+    passed: int
+    scored: int
+    errors: int
+
+
+def listed_runs(search: str = "", status: str = "", battery: str = "", sort: str = "") -> QuerySet[Run]:
+    runs = Run.objects.select_related("version__battery", "revision__agent")
+    if search:
+        names = ("version__battery__name", "revision__agent__name", "model_name", "started_by")
+        runs = runs.filter(Q(*[(f"{name}__icontains", search) for name in names], _connector=Q.OR))
+    if status:
+        runs = runs.filter(Q(failed__gt=0) | Q(errors__gt=0) if status == "failing" else Q(status=status))
+    if battery:
+        runs = runs.filter(version__battery__name=battery)
+    return runs.order_by(RUN_SORTS.get(sort, "-id"), "-id")
+
+
+def open_runs() -> QuerySet[Run]:
+    return listed_runs().filter(status__in=[Run.Status.QUEUED, Run.Status.RUNNING])
+
+
+def failing_now(looked_at: int = 50) -> list[Run]:
+    """Among the latest runs, each battery's last with a given agent and model, if it failed or had errors."""
+    latest: dict[tuple[int, int, str], Run] = {}
+    for run in listed_runs(status=Run.Status.FINISHED)[:looked_at]:
+        latest.setdefault((run.version.battery_id, run.revision.agent_id, run.model_name), run)
+    return [run for run in latest.values() if run.failed or run.errors]
+
+
+def has_running_attempts(run_id: int) -> bool:
+    return Attempt.objects.filter(trial__run=run_id, state=Attempt.State.RUNNING).exists()
+
+
+def track_scores(run: Run) -> list[TrackScore]:
+    """In the order in which the battery first names each track."""
+    rows = run.trials.values(name=F("task__track")).annotate(
+        trials=Count("id"),
+        passed=Count("id", filter=Q(status="pass")),
+        scored=Count("id", filter=Q(status__in=["pass", "fail"])),
+        errors=Count("id", filter=Q(status="error")),
+    )
+    return [TrackScore(**row) for row in rows.order_by(Min("task_id"))]
+
+
+def scoreboard_trials(run: Run, search: str = "", status: str = "", sort: str = "") -> QuerySet[Trial]:
+    trials = run.trials.select_related("task").defer("task__spec", "limits")
+    if search:
+        trials = trials.filter(Q(task__key__icontains=search) | Q(task__track__icontains=search))
+    if status:
+        trials = trials.filter(status=status)
+    within_track = [TRIAL_SORTS[sort]] if sort in TRIAL_SORTS else []
+    return trials.order_by("task__track_position", *within_track, "task_id", "number")
+
+
+def chart_points(run: Run) -> list[dict[str, Any]]:
+    trials = scoreboard_trials(run).filter(agent_seconds__isnull=False)[:CHARTED_TRIALS]
+    return [
+        {"task": t.task.key, "status": t.status, "seconds": t.agent_seconds, "tokens": t.usage.tokens, "id": t.pk}
+        for t in trials
+    ]

@@ -1,0 +1,111 @@
+"""Starting and cancelling runs."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from django.conf import settings
+from django.db import transaction
+
+from runs.core.batteries import Task
+from runs.core.endpoints import ModelChoice, ModelSettings
+from runs.core.errors import BadInput, Refused
+from runs.core.limits import resolve_limits
+from runs.core.text import suggest
+from runs.formats.battery import BatterySource
+from runs.formats.endpoints import choose_model, read_endpoints
+from runs.models import BatteryVersion, Revision, Run, Trial
+from runs.services import ledger
+from runs.services.agents import scan_agent
+from runs.services.batteries import store_battery
+from runs.services.dispatch import offer_work
+
+DEFAULT_PARALLEL = 4
+MAX_PARALLEL = 500
+MAX_TRIALS = 100_000
+
+
+@dataclass(frozen=True)
+class Launch:
+    started_by: str
+    model: str | None = None
+    model_settings: ModelSettings = field(default_factory=ModelSettings)
+    agent: str | None = None
+    trials: int = 1
+    parallel: int = DEFAULT_PARALLEL
+    tracks: Sequence[str] = ()
+    tasks: Sequence[str] = ()
+    sandboxed: bool = True
+    profile: str = ""
+
+
+def launch_run(*, battery: BatterySource | BatteryVersion, launch: Launch) -> Run:
+    """The battery is stored only once the rest of the request is known to be right."""
+    tasks = _chosen(battery.definitions, launch)
+    revision = scan_agent(name=launch.agent)
+    model = _model(revision, launch)
+    version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
+    agent_limits = revision.snapshot.agent_settings.limits
+    limits = {task.id: resolve_limits(agent_limits, task).model_dump() for task in tasks}
+    with transaction.atomic():
+        run = Run.objects.create(
+            version=version,
+            revision=revision,
+            model_name=str(model),
+            model=model.model_dump(mode="json"),
+            parallel=launch.parallel,
+            trials_per_task=launch.trials,
+            sandboxed=launch.sandboxed,
+            profile=launch.profile,
+            started_by=launch.started_by,
+            trial_count=len(tasks) * launch.trials,
+        )
+        ids = dict(version.tasks.values_list("key", "id"))
+        trials = (
+            Trial(run=run, task_id=ids[task.id], number=number, limits=limits[task.id], gate_count=len(task.gates))
+            for number in range(1, launch.trials + 1)
+            for task in tasks
+        )
+        Trial.objects.bulk_create(trials, batch_size=2000)
+        ledger.release(run)
+    offer_work()
+    return run
+
+
+def cancel_run(*, run_id: int, by: str) -> Run:
+    """Trials that have no result become unscored. Cancelling twice is harmless."""
+    with ledger.writing(run_id) as run:
+        if run.status == Run.Status.FINISHED:
+            raise Refused(f"Run {run_id} has already finished, so there is nothing to cancel.")
+        if run.is_open:
+            ledger.stop(run, Run.Status.CANCELLED, Trial.Status.UNSCORED, f"Cancelled by {by}.")
+    return run
+
+
+def adopt_run(*, run_id: int, profile: str) -> None:
+    """Let workers of this profile carry on a run whose own are gone."""
+    Run.objects.filter(pk=run_id).update(profile=profile)
+
+
+def _chosen(tasks: Sequence[Task], launch: Launch) -> list[Task]:
+    known = {"task": {task.id for task in tasks}, "track": {task.track for task in tasks if task.track}}
+    for kind, names in (("task", launch.tasks), ("track", launch.tracks)):
+        for name in names:
+            if name not in known[kind]:
+                raise BadInput(f'The battery has no {kind} "{name}". {suggest(name, known[kind])}')
+    chosen = [task for task in tasks if not launch.tasks or task.id in launch.tasks]
+    chosen = [task for task in chosen if not launch.tracks or task.track in launch.tracks]
+    if not chosen:
+        raise BadInput("None of those tasks is on those tracks. Give one of the two filters.")
+    if len(chosen) * launch.trials > MAX_TRIALS:
+        raise BadInput(f"That is {len(chosen) * launch.trials:,} trials, and a run may have {MAX_TRIALS:,}.")
+    return chosen
+
+
+def _model(revision: Revision, launch: Launch) -> ModelChoice:
+    agent = revision.snapshot.agent_settings
+    selector = launch.model or agent.models.strong
+    if not selector:
+        raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
+    model = choose_model(selector, read_endpoints(settings.DATA_FOLDER, os.environ))
+    return model.with_settings(agent.model_settings).with_settings(launch.model_settings)

@@ -1,0 +1,51 @@
+import hashlib
+import secrets
+from datetime import timedelta
+
+from django.utils import timezone
+
+from runs.core.errors import BadInput, Refused
+from runs.core.text import one_line, suggest
+from runs.models import LoginLink, Person
+
+LINK_LIFETIME = timedelta(hours=1)
+
+
+def add_person(*, name: str, role: str) -> Person:
+    if not name or one_line(name, 200) != name:
+        raise BadInput("A name is one line of at most 200 characters.")
+    person, created = Person.objects.get_or_create(name=name, defaults={"role": role})
+    if not created:
+        raise Refused(f'"{name}" is already here, as {person.role}.')
+    return person
+
+
+def find_person(*, name: str) -> Person:
+    person = Person.objects.filter(name=one_line(name)).first()
+    if person is None:
+        hint = suggest(name, Person.objects.values_list("name", flat=True))
+        raise BadInput(f'There is no user "{name}". {hint} `tackroom user add NAME --role ROLE` adds one.')
+    return person
+
+
+def ensure_owner(*, name: str) -> Person:
+    """Whoever can run commands on the data folder can already do everything."""
+    return Person.objects.get_or_create(name=name, defaults={"role": Person.Role.APPROVER})[0]
+
+
+def issue_login_token(*, person: Person) -> str:
+    token, now = secrets.token_urlsafe(32), timezone.now()
+    LoginLink.objects.filter(expires_at__lt=now).delete()
+    LoginLink.objects.create(person=person, token_hash=_hashed(token), expires_at=now + LINK_LIFETIME)
+    return token
+
+
+def redeem_login_token(*, token: str) -> Person | None:
+    links = LoginLink.objects.filter(token_hash=_hashed(token), expires_at__gt=timezone.now())
+    link = links.select_related("person").first()
+    # Of two requests at once, only one deletes the row.
+    return link.person if link and links.delete()[0] else None
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()

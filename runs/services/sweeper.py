@@ -1,0 +1,50 @@
+"""Mending what a dead worker or a lost message left. Any number of processes may sweep at once."""
+
+from datetime import timedelta
+
+from django.db.models import Q
+from django.db.models.functions import Now
+from django.utils import timezone
+
+from runs.core.attempts import AttemptResult
+from runs.core.events import Body, CallFailed, Event, SessionEnded
+from runs.core.usage import Tally
+from runs.models import Attempt, Worker
+from runs.services import ledger
+from runs.services.attempts import conclude
+from runs.services.dispatch import offer_work
+from runs.services.recording import append
+from runs.services.workers import remove_worker
+
+MAX_QUEUE_WAIT = timedelta(hours=24)
+FORGET_WORKER_AFTER = timedelta(hours=1)
+
+
+def sweep() -> None:
+    lapsed = Q(state=Attempt.State.RUNNING, lease_ends_at__lt=Now())
+    overdue = lapsed | Q(state=Attempt.State.QUEUED, created_at__lt=Now() - MAX_QUEUE_WAIT)
+    for attempt_id, run_id in Attempt.objects.filter(overdue).values_list("id", "trial__run_id"):
+        with ledger.writing(run_id) as run:
+            # Asked again under the lock, since the worker may have renewed or finished meanwhile.
+            attempt = Attempt.objects.filter(overdue, pk=attempt_id).select_related("trial").first()
+            if attempt and attempt.state == Attempt.State.QUEUED:
+                conclude(run, attempt, AttemptResult(reason="No worker took this trial within 24 hours."))
+            elif attempt:
+                reason = f"Worker {attempt.worker_name} stopped answering."
+                append(run, attempt, _closing_events(attempt, reason))
+                conclude(run, attempt, AttemptResult(reason=reason, follow_up="retry"))
+    for worker in Worker.objects.filter(seen_at__lt=Now() - FORGET_WORKER_AFTER):
+        remove_worker(worker=worker)
+    offer_work()
+
+
+def _closing_events(attempt: Attempt, reason: str) -> list[Event]:
+    bodies: list[tuple[str, Body]] = []
+    for session in attempt.sessions.filter(outcome="running"):
+        message = f"{reason} Its last model calls may not have been recorded."
+        bodies.append((session.key, CallFailed(model=session.model_name, usage=Tally(cut_calls=1), message=message)))
+        bodies.append((session.key, SessionEnded(outcome="failed", reason=reason)))
+    return [
+        Event(number=number, session=key, at=timezone.now(), body=body)
+        for number, (key, body) in enumerate(bodies, start=attempt.event_count + 1)
+    ]

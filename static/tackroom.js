@@ -1,0 +1,68 @@
+// Keys, counting clocks, and what happens around live updates. Every page works without it.
+"use strict";
+
+document.addEventListener("keydown", (event) => {
+  if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, textarea")) return;
+  if (event.key === "/") {
+    const search = document.querySelector("input[type=search]");
+    if (search) event.preventDefault();
+    search?.focus();
+  } else if (event.key === "j" || event.key === "k") {
+    const items = [...document.querySelectorAll("main .item")];
+    const next = items.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1);
+    items[Math.max(0, Math.min(items.length - 1, next))]?.focus();
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.dataset.sent || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
+  // A double click must not start two paid runs.
+  if (form.getAttribute("method") === "post") form.dataset.sent = "yes";
+});
+window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => delete form.dataset.sent));
+
+function showDuration(total) {
+  const [hours, minutes, seconds] = [total / 3600, (total / 60) % 60, total % 60].map(Math.floor);
+  const padded = (number) => String(number).padStart(2, "0");
+  return hours ? `${hours}h ${padded(minutes)}m` : minutes ? `${minutes}m ${padded(seconds)}s` : `${seconds}s`;
+}
+
+function count() {
+  for (const clock of document.querySelectorAll("[data-counting]")) {
+    clock.began ??= performance.now() - clock.dataset.counting * 1000;
+    const text = showDuration((performance.now() - clock.began) / 1000);
+    if (clock.textContent !== text) clock.textContent = text;
+  }
+}
+count();
+setInterval(count, 500);
+
+let wasAtEnd = false;
+
+document.addEventListener("htmx:beforeSwap", (event) => {
+  const selection = getSelection();
+  const target = event.detail.target;
+  // Text that someone is selecting stays put. The cursor has not moved, so the next request brings the same news.
+  const replaced = target.id === "poll" ? [...document.querySelectorAll("#summary, #trials, #facts")] : [target];
+  if (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true))) {
+    event.detail.shouldSwap = false;
+  }
+  const atBottom = innerHeight + scrollY >= document.documentElement.scrollHeight - 40;
+  wasAtEnd = target.matches(".more") && target.querySelector(".busy") !== null && scrollY > 0 && atBottom;
+});
+
+document.addEventListener("htmx:afterSwap", () => {
+  count();
+  if (wasAtEnd) scrollTo(0, document.documentElement.scrollHeight);
+  wasAtEnd = false;
+});
+
+document.addEventListener("htmx:afterRequest", (event) => {
+  const status = event.detail.xhr.status;
+  const banner = document.getElementById("connection");
+  banner.hidden = status >= 200 && status < 300;
+  banner.textContent = status === 401
+    ? "You are signed out, so this page has stopped updating. Open a new login link."
+    : "The server is not answering, so this page may be out of date. It keeps trying.";
+});

@@ -1,0 +1,107 @@
+"""Proving a battery's gates: each task must fail untouched and pass with its solution."""
+
+import hashlib
+import shutil
+import tempfile
+from asyncio import to_thread
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Literal
+
+from runs.core.batteries import Solution, Task
+from runs.core.errors import AttemptError, RunFault
+from runs.core.gates import GateOutcome, judge
+from runs.core.limits import resolve_limits
+from runs.core.text import last_line
+from runs.core.trees import Blob, Source, Store, Tree, overlay, read_text, read_tree
+from workers.gates.grading import Grading
+from workers.sandbox.areas import area_in
+from workers.sandbox.output import Output
+from workers.sandbox.policy import Policy
+from workers.sandbox.process import run_command
+from workers.sandbox.workspace import WorkspaceTooLarge, capture, restore
+from workers.workbench import Workbench, lay_out
+
+Status = Literal["proven", "unproven", "wrong", "error"]
+
+
+@dataclass(frozen=True)
+class TaskCheck:
+    task: str
+    status: Status
+    reason: str
+    # The gates behind a status of wrong or error.
+    gates: tuple[GateOutcome, ...] = ()
+
+
+class ThrowawayStore:
+    """Reads the battery's files, and keeps what a check writes in a temporary folder."""
+
+    def __init__(self, battery: Source, folder: Path) -> None:
+        self._battery, self._folder = battery, folder
+
+    def put(self, content: IO[bytes]) -> Blob:
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as copy:
+            shutil.copyfileobj(content, copy)
+            copy.seek(0)
+            blob = Blob(hashlib.file_digest(copy, "sha256").hexdigest(), copy.tell())
+        Path(copy.name).replace(self._folder / blob.digest)
+        return blob
+
+    def open(self, digest: str) -> IO[bytes]:
+        written = self._folder / digest
+        return written.open("rb") if written.exists() else self._battery.open(digest)
+
+
+class _SolutionFailed(Exception):
+    pass
+
+
+async def check_task(task: Task, store: Store, bench: Workbench, sandboxed: bool) -> TaskCheck:
+    with area_in(bench.work_folder) as area:
+        try:
+            policy = await bench.policy(task, area, resolve_limits(task).max_memory_mb, sandboxed)
+            return await _prove(task, store, policy)
+        except (_SolutionFailed, WorkspaceTooLarge) as error:
+            return TaskCheck(task.id, "wrong", str(error))
+        except RunFault:
+            raise
+        except AttemptError as error:
+            return TaskCheck(task.id, "error", str(error))
+
+
+async def _prove(task: Task, store: Store, policy: Policy) -> TaskCheck:
+    start = await lay_out(task, store, policy)
+    untouched = await Grading(task, store, policy, start, start).all_gates()
+    verdict, reason = judge(untouched)
+    if verdict == "error":
+        return TaskCheck(task.id, "error", reason, untouched)
+    if verdict == "pass":
+        return TaskCheck(task.id, "wrong", "It passes untouched, so it tests nothing.")
+    if task.solution is None:
+        return TaskCheck(task.id, "unproven", "It fails untouched, but has no solution to show that it can pass.")
+    solved = await Grading(
+        task, store, policy, start, await _solve(task, task.solution, store, policy, start)
+    ).all_gates()
+    verdict, reason = judge(solved)
+    if verdict == "pass":
+        return TaskCheck(task.id, "proven", "It fails untouched and passes with its solution.")
+    return TaskCheck(
+        task.id, "error" if verdict == "error" else "wrong", f"Its solution does not pass. {reason}", solved
+    )
+
+
+async def _solve(task: Task, solution: Solution, store: Store, policy: Policy, start: Tree) -> Tree:
+    if solution.kind == "folder":
+        return overlay(start, read_tree(store, solution.content))
+    await to_thread(restore, store, start, policy.workspace)
+    policy.scratch.mkdir(exist_ok=True)
+    script, output = policy.scratch / "solution", Output(0, 4000)
+    script.write_text(read_text(store, solution.content), encoding="utf-8")
+    command = [policy.interpreter if solution.kind == "python" else "/bin/bash", policy.inside(script)]
+    variables = {"PYTHONPATH": policy.inside(policy.workspace)} if solution.kind == "python" else {}
+    ended = await run_command(policy, command, output, resolve_limits(task).timeout, variables=variables)
+    script.unlink()
+    if ended.code != 0:
+        raise _SolutionFailed(f"Its solution {ended.how}: {last_line(output.text()) or 'no output'}")
+    return await to_thread(capture, store, policy.workspace)

@@ -1,0 +1,56 @@
+"""The endpoints and keys that one worker holds. Keys stay inside this object and the requests made with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from runs.core.endpoints import Endpoint, ModelChoice
+from runs.core.errors import RunFault
+
+# Shorter keys are placeholders such as "ollama", and masking one would garble ordinary text.
+MIN_SECRET_LENGTH = 12
+
+
+@dataclass(frozen=True)
+class Access:
+    worker: str
+    endpoints: Mapping[str, Endpoint]
+    keys: Mapping[str, str] = field(repr=False)
+
+    @classmethod
+    def read(cls, worker: str, endpoints: Mapping[str, Endpoint], environment: Mapping[str, str]) -> "Access":
+        keys = {name: environment.get(endpoint.key_env or "", "").strip() for name, endpoint in endpoints.items()}
+        return cls(worker, endpoints, keys)
+
+    @property
+    def secrets(self) -> list[str]:
+        return sorted((key for key in self.keys.values() if len(key) >= MIN_SECRET_LENGTH), key=len, reverse=True)
+
+    def lacks_key(self, name: str) -> bool:
+        """Only a hosted service is known to need a key. Any other server may do without."""
+        hosted = ("https://api.openai.com", "https://api.anthropic.com", "https://openrouter.ai")
+        return self.endpoints[name].url.startswith(hosted) and not self.keys[name]
+
+    def endpoint_for(self, model: ModelChoice) -> Endpoint:
+        """Raises RunFault unless this worker would send the model's calls where the run says they go."""
+        endpoint = self.endpoints.get(model.endpoint)
+        if endpoint is None:
+            raise RunFault(f'Worker {self.worker} has no endpoint "{model.endpoint}". Add it to its tackroom.toml.')
+        if endpoint.url != model.url:
+            raise RunFault(
+                f"Worker {self.worker} would send {model} to {endpoint.url}, but the run was launched for {model.url}. "
+                "Restart the worker with the same endpoint settings as the command that launches the run."
+            )
+        key = self.keys[model.endpoint]
+        if self.lacks_key(model.endpoint) or not (key.isascii() and key.isprintable()):
+            raise self.key_fault(model)
+        return endpoint
+
+    def key_fault(self, model: ModelChoice) -> RunFault:
+        variable = self.endpoints[model.endpoint].key_env
+        if variable is None:
+            return RunFault(
+                f"{model.url} wants a key, and worker {self.worker} has no key_env for it in tackroom.toml."
+            )
+        has_key = self.keys[model.endpoint]
+        problem = f"has an {variable} that {model.url} does not accept" if has_key else f"lacks {variable}"
+        return RunFault(f"Worker {self.worker} {problem}. Set the key where that worker starts, then run again.")

@@ -1,0 +1,24 @@
+"""What a worker started from this process would be able to reach."""
+
+import os
+import socket
+
+from django.conf import settings
+from django.utils.crypto import salted_hmac
+
+from runs.formats.endpoints import read_endpoints
+from workers.gateway.access import Access
+
+_SHAPING_VARIABLES = ("TACKROOM_SANDBOX", "PIP_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+
+
+def local_access() -> Access:
+    name = f"{socket.gethostname()}:{os.getpid()}"
+    return Access.read(name, read_endpoints(settings.DATA_FOLDER, os.environ), os.environ)
+
+
+def profile_of(access: Access) -> str:
+    """Equal only for processes with the same endpoints and keys. So a mended key never meets the old worker."""
+    variables = sorted(item for item in os.environ.items() if item[0].upper().startswith(_SHAPING_VARIABLES))
+    facts = repr((sorted(access.endpoints.items()), sorted(access.keys.items()), variables))
+    return salted_hmac("worker profile", facts, algorithm="sha256").hexdigest()[:32]

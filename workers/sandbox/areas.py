@@ -1,0 +1,43 @@
+"""Temporary folders for attempts, which are cleared away even after a crash."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock
+
+from workers.sandbox.workspace import remove_folder
+
+_PREFIX = "tackroom-work-"
+
+
+@contextmanager
+def work_folder() -> Iterator[Path]:
+    """A private folder, locked for as long as this process lives. Those of dead processes are removed first.
+
+    It is not under the data folder: that may lie in a project, whose settings git and pytest would then find.
+    """
+    for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
+        with suppress(OSError):
+            if marker.parent.lstat().st_uid == os.geteuid():
+                with FileLock(marker.with_name("lock"), blocking=False):
+                    remove_folder(marker.parent)
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    with FileLock(folder / "lock"):
+        (folder / "in-use").touch()
+        try:
+            yield folder
+        finally:
+            remove_folder(folder)
+
+
+@contextmanager
+def area_in(folder: Path) -> Iterator[Path]:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    area = Path(tempfile.mkdtemp(dir=folder))
+    try:
+        yield area
+    finally:
+        remove_folder(area)

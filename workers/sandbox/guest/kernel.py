@@ -1,0 +1,183 @@
+"""A persistent Python session. Cells arrive as lines of JSON on a socket, and their output goes to standard output."""
+
+from __future__ import annotations
+
+import _ast
+import _signal
+import json
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+    from types import CodeType, FrameType
+    from typing import Any
+
+ALLOW_AWAIT, IS_COROUTINE = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, 0x80
+SHELL_MAGICS = ("%%bash", "%%sh")
+# A cell that starts tasks needs a running loop even if it awaits nothing.
+TASK_STARTERS = {"create_task", "ensure_future", "gather", "get_running_loop"}
+
+
+def standard(name: str) -> Any:
+    """Import from the standard library, even if the agent has written a file of the same name."""
+    path, sys.path = sys.path, [entry for entry in sys.path if entry.startswith(sys.base_prefix)]
+    try:
+        return __import__(name)
+    finally:
+        sys.path = path
+
+
+class CellFailed(Exception):
+    """Its message is all that the model needs to see."""
+
+
+class Kernel:
+    def __init__(self, channel: int) -> None:
+        self.channel, self.pid, self.folder = channel, os.getpid(), os.getcwd()
+        self.module = sys.modules["__main__"] = type(sys)("__main__")
+        self.sources: dict[str, str] = {}
+        self.loop: AbstractEventLoop | None = None
+        self.running = False
+        self._buffer = b""
+
+    def serve(self) -> None:
+        _signal.signal(_signal.SIGINT, self._interrupt)
+        sys.path.insert(0, self.folder)
+        while True:
+            status = self.run(self._receive()["code"])
+            if os.getpid() != self.pid:
+                # A process that the cell forked has fallen off its end.
+                os._exit(0)
+            self._send({"done": status})
+
+    def _interrupt(self, number: int, frame: FrameType | None) -> None:
+        if self.running:
+            raise KeyboardInterrupt
+
+    def _receive(self) -> dict[str, Any]:
+        while b"\n" not in self._buffer:
+            if self.loop:
+                # Tasks that earlier cells started go on while the model thinks.
+                self.loop.add_reader(self.channel, self.loop.stop)
+                self.loop.run_forever()
+                self.loop.remove_reader(self.channel)
+            self._buffer += os.read(self.channel, 2**20) or os._exit(0)
+        line, _, self._buffer = self._buffer.partition(b"\n")
+        message: dict[str, Any] = json.loads(line)
+        return message
+
+    def _send(self, message: dict[str, Any]) -> None:
+        data = json.dumps(message).encode() + b"\n"
+        while data:
+            data = data[os.write(self.channel, data) :]
+
+    def run(self, source: str) -> str:
+        try:
+            try:
+                self.running = True
+                self._execute(source)
+            finally:
+                self.running = False
+        except BaseException as error:
+            if os.getpid() != self.pid:
+                os._exit(1)
+            self._show(error)
+            return "error"
+        return "ok"
+
+    def _execute(self, source: str) -> None:
+        first, _, rest = source.lstrip().partition("\n")
+        magic, _, same_line = first.strip().partition(" ")
+        if magic in SHELL_MAGICS:
+            return self._run_shell(rest.replace("\r\n", "\n") or same_line)
+        name = f"<cell {len(self.sources) + 1}>"
+        self.sources[name] = source
+        # Files written since the last cell must be importable.
+        for finder in sys.path_importer_cache.values():
+            getattr(finder, "invalidate_caches", int)()
+        value = None
+        for code in _compiled(source, name):
+            value = self._evaluate(code)
+        if value is not None:
+            self.module.__dict__["_"] = value
+            print(repr(value))
+        return None
+
+    def _evaluate(self, code: CodeType) -> Any:
+        names = set(code.co_names).union(*(getattr(c, "co_names", ()) for c in code.co_consts if _is_inline(c)))
+        if not code.co_flags & IS_COROUTINE and (not names & TASK_STARTERS or names & {"run", "run_until_complete"}):
+            return eval(code, self.module.__dict__)
+
+        async def cell() -> Any:
+            value = eval(code, self.module.__dict__)
+            return await value if code.co_flags & IS_COROUTINE else value
+
+        # asyncio costs more to import than the rest of a short trial, so it waits for the first cell that needs it.
+        asyncio = standard("asyncio")
+        loop = self.loop = self.loop or asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        task = loop.create_task(cell())
+        try:
+            return loop.run_until_complete(task)
+        finally:
+            task.cancel()
+            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+    def _run_shell(self, script: str) -> None:
+        with open(os.memfd_create("cell"), "w+", errors="replace") as file:
+            file.write(script + "\n")
+            file.flush()
+            # The script is neither an argument, which has a size limit, nor standard input, which it might read.
+            actions = [(os.POSIX_SPAWN_DUP2, file.fileno(), 99)]
+            os.lseek(file.fileno(), 0, os.SEEK_SET)
+            command = ["bash", "-c", 'eval "$(cat <&99)" 99<&-']
+            defaults = (_signal.SIGPIPE, _signal.SIGXFSZ)
+            pid = os.posix_spawn(
+                "/bin/bash", command, os.environ, file_actions=actions, setpgroup=0, setsigdef=defaults
+            )
+        try:
+            status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        except KeyboardInterrupt:
+            os.killpg(pid, _signal.SIGKILL)
+            os.waitpid(pid, 0)
+            raise CellFailed("The script was killed.") from None
+        if status:
+            raise CellFailed(f"The script exited with status {status}.")
+
+    def _show(self, error: BaseException) -> None:
+        if isinstance(error, CellFailed):
+            text = f"{error}\n"
+        else:
+            cache = standard("linecache").cache
+            cache.update({name: (len(text), None, text.splitlines(True), name) for name, text in self.sources.items()})
+            trace = standard("traceback").TracebackException.from_exception(error)
+            ours = (os.path.dirname(__file__), os.path.join(os.path.dirname(os.__file__), "asyncio"))
+            trace.stack[:] = [frame for frame in trace.stack if not frame.filename.startswith(ours)]
+            text = "".join(trace.format())
+            if isinstance(error, SyntaxError) and (error.text or "").lstrip().startswith(("!", "%")):
+                text += "For shell commands, make %%bash the cell's first line. There are no other magics.\n"
+        data = text.encode(errors="backslashreplace")
+        while data:
+            data = data[os.write(2, data) :]
+
+
+def _compiled(source: str, name: str) -> list[CodeType]:
+    """The cell's statements, then its last expression apart, so that its value can be shown."""
+    tree = compile(source, name, "exec", _ast.PyCF_ONLY_AST | ALLOW_AWAIT, dont_inherit=True)
+    parts: list[tuple[Any, str]] = [(tree, "exec")]
+    if tree.body and isinstance(tree.body[-1], _ast.Expr):
+        parts.append((_ast.Expression(tree.body.pop().value), "eval"))
+    return [compile(node, name, mode, ALLOW_AWAIT, dont_inherit=True) for node, mode in parts]
+
+
+def _is_inline(constant: object) -> bool:
+    return getattr(constant, "co_name", "") in ("<listcomp>", "<dictcomp>", "<setcomp>")
+
+
+def main() -> None:
+    channel = int(sys.argv.pop())
+    os.set_inheritable(channel, False)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    Kernel(channel).serve()

@@ -1,0 +1,49 @@
+"""Collecting a process's output in bounded memory."""
+
+from pathlib import Path
+from typing import BinaryIO
+
+from runs.core.text import storable
+
+
+class Output:
+    """Keeps the start and the end. If more arrives than those hold, all of it goes to `spill`, up to a limit."""
+
+    def __init__(self, head_bytes: int, tail_bytes: int, spill: Path | None = None, spill_bytes: int = 0) -> None:
+        self._head_bytes, self._tail_bytes = head_bytes, tail_bytes
+        self._spill, self._spill_bytes = spill, spill_bytes
+        self._head, self._tail = bytearray(), bytearray()
+        self._file: BinaryIO | None = None
+        self.size = 0
+        self.spilled = 0
+
+    @property
+    def oversized(self) -> bool:
+        return self.size > self._head_bytes + self._tail_bytes
+
+    def write(self, data: bytes) -> None:
+        self.size += len(data)
+        if self.oversized and self._spill:
+            if self._file is None:
+                self._file = self._spill.open("wb", buffering=0)
+                self._keep(bytes(self._head + self._tail))
+            self._keep(data)
+        room = self._head_bytes - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: -self._tail_bytes]
+
+    def _keep(self, data: bytes) -> None:
+        assert self._file is not None
+        self.spilled += self._file.write(data[: self._spill_bytes - self.spilled])
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def text(self, note: str = "") -> str:
+        """`note` is shown where the middle was left out."""
+        if not self.oversized:
+            return storable((self._head + self._tail).decode(errors="replace"))
+        gap = f"\n[… {self.size - len(self._head) - len(self._tail):,} bytes left out{note} …]\n"
+        return storable(self._head.decode(errors="replace") + gap + self._tail.decode(errors="replace"))

@@ -1,0 +1,164 @@
+"""What a sandbox may see and spend, and how each tier is told so."""
+
+import glob
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from runs.core.limits import Limits
+from runs.core.trees import MAX_BYTES
+from workers.sandbox.seccomp import build_filter
+
+MAX_TASKS = 512
+PROXY_PORT = 3128
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+
+# Not all of /usr or /etc: people keep projects in /usr/src, and root can read every secret in /etc.
+_SYSTEM = """
+    /bin /sbin /lib* /usr/bin /usr/sbin /usr/lib* /usr/include /usr/share /usr/local/bin /usr/local/lib*
+    /usr/local/include /usr/local/share /usr/local/go /nix/store /etc/alternatives /etc/ld.so.* /etc/passwd /etc/group
+    /etc/nsswitch.conf /etc/hosts /etc/localtime /etc/os-release /etc/mime.types /etc/protocols /etc/services
+    /etc/ssl/certs /etc/ssl/openssl.cnf /etc/pki/tls/certs /etc/pki/ca-trust /etc/fonts /etc/java* /etc/python3*
+"""
+_DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
+_MACHINE_FACTS = "/proc/cpuinfo /proc/meminfo /proc/stat /proc/filesystems /sys/devices/system/cpu"
+
+
+@dataclass(frozen=True)
+class Tier:
+    name: Literal["bubblewrap", "landlock", "none"]
+    landlock_abi: int = 0
+
+    @property
+    def has_loopback(self) -> bool:
+        return self.name != "landlock"
+
+
+NO_SANDBOX = Tier("none")
+
+
+@dataclass(frozen=True)
+class Policy:
+    tier: Tier
+    # The virtual environment that agents and gates use.
+    python: Path
+    # A folder of the attempt's own, in which each process gets its temporary and home folder.
+    area: Path
+    workspace: Path
+    hosts: tuple[str, ...] = ()
+    memory_mb: int = Limits().max_memory_mb
+    read_only: bool = False
+
+    @property
+    def scratch(self) -> Path:
+        """Only the worker writes here, so it need not fear links. The sandbox reads it."""
+        return self.area / "scratch"
+
+    @property
+    def interpreter(self) -> str:
+        return str(self.python / "bin" / "python")
+
+    @property
+    def search_path(self) -> str:
+        return f"{self.python}/bin:{SYSTEM_PATH}"
+
+    def finds(self, program: str) -> bool:
+        """Whether the program is on the sandbox's PATH, and is not a link to somewhere that the sandbox cannot see."""
+        path = shutil.which(program, path=self.search_path)
+        visible = [self.python, *map(Path, system_paths())]
+        return path is not None and any(Path(path).resolve().is_relative_to(root.resolve()) for root in visible)
+
+    def inside(self, path: Path) -> str:
+        """What a path in the workspace or the scratch folder is called in the sandbox."""
+        for folder, name in ((self.workspace, "/workspace"), (self.scratch, "/scratch")):
+            if self.tier.name == "bubblewrap" and path.is_relative_to(folder):
+                return str(name / path.relative_to(folder))
+        return str(path)
+
+    def guest_command(self, module: str, *flags: str) -> list[str]:
+        return [self.interpreter, *flags, "-c", f"from tackroom_guest.{module} import main; main()"]
+
+
+@cache
+def system_paths() -> list[str]:
+    python = " ".join(f"{glob.escape(sys.base_prefix)}/{name}".replace(" ", "?") for name in ("bin", "lib*", "include"))
+    found = _existing(_SYSTEM)
+    return found + [path for path in _existing(python) if path not in found]
+
+
+def wrapper(policy: Policy, private: Path) -> list[str]:
+    """The command that the warden's own is appended to."""
+    if policy.tier.name != "bubblewrap":
+        return []
+    # --die-with-parent follows the spawning thread, which is the attempt's and outlives its sandboxes.
+    command = [shutil.which("bwrap") or "bwrap", "--unshare-all", "--as-pid-1", "--die-with-parent", "--new-session"]
+    command += ["--hostname", "sandbox", "--proc", "/proc", "--dev", "/dev", "--cap-drop", "ALL"]
+    if os.geteuid() == 0:
+        # The warden gives these up as soon as it has made /proc and the device nodes read-only.
+        command += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
+    command += ["--bind", str(private / "tmp"), "/tmp", "--bind", str(private / "shm"), "/dev/shm"]
+    for path in [*system_paths(), str(policy.python)]:
+        command += ["--ro-bind", path, path]
+    command += ["--ro-bind" if policy.read_only else "--bind", str(policy.workspace), "/workspace"]
+    return [*command, "--ro-bind", str(policy.scratch), "/scratch", "--remount-ro", "/dev", "--remount-ro", "/", "--"]
+
+
+def environment(policy: Policy, private: Path) -> dict[str, str]:
+    """Built from nothing, so that no key can come along."""
+    temporary = "/tmp" if policy.tier.name == "bubblewrap" else str(private / "tmp")
+    variables = {
+        "PATH": policy.search_path,
+        "HOME": f"{temporary}/home",
+        "TMPDIR": temporary,
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "NO_COLOR": "1",
+        "PAGER": "cat",
+        "VIRTUAL_ENV": str(policy.python),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONUNBUFFERED": "1",
+        "GIT_CEILING_DIRECTORIES": str(policy.area),
+        **dict.fromkeys(["GIT_AUTHOR_NAME", "GIT_COMMITTER_NAME"], "agent"),
+        **dict.fromkeys(["GIT_AUTHOR_EMAIL", "GIT_COMMITTER_EMAIL"], "agent@sandbox.invalid"),
+        "GIT_CONFIG_NOSYSTEM": "1",
+        # These start a thread for each core, which on a large machine would pass for a process flood.
+        **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(min(8, os.cpu_count() or 1))),
+    }
+    if uses_proxy(policy):
+        listed = {rule.partition(":")[0] for rule in policy.hosts}
+        direct = ",".join(name for name in ("localhost", "127.0.0.1") if name not in listed)
+        proxies = {**dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{PROXY_PORT}"), "no_proxy": direct}
+        variables |= proxies | {name.upper(): value for name, value in proxies.items()}
+    return variables
+
+
+def uses_proxy(policy: Policy) -> bool:
+    return bool(policy.hosts) and policy.tier.name == "bubblewrap"
+
+
+def warden_order(policy: Policy, private: Path) -> dict[str, Any]:
+    order: dict[str, Any] = {
+        "folder": policy.inside(policy.workspace),
+        "memory_bytes": policy.memory_mb * 2**20,
+        "file_bytes": MAX_BYTES,
+        "max_tasks": MAX_TASKS,
+        "proxy_port": PROXY_PORT if uses_proxy(policy) else 0,
+        "landlock_abi": policy.tier.landlock_abi,
+        "remount": [*_DEVICES, "/dev/tty", "/proc"] if policy.tier.name == "bubblewrap" and os.geteuid() == 0 else [],
+        "program": b"",
+    }
+    if policy.tier != NO_SANDBOX:
+        order |= vars(build_filter(policy.tier.landlock_abi))
+    if policy.tier.name == "landlock":
+        ours = [str(path) for path in (policy.python, policy.scratch, policy.workspace)]
+        order["readable"] = [*system_paths(), *_existing(_MACHINE_FACTS), *ours]
+        order["writable"] = [*_DEVICES, str(private), *([] if policy.read_only else [str(policy.workspace)])]
+    return order
+
+
+def _existing(patterns: str) -> list[str]:
+    return [path for pattern in patterns.split() for path in sorted(glob.glob(pattern)) if os.path.exists(path)]

@@ -1,0 +1,93 @@
+"""A sandbox's only way out: an HTTP proxy that admits the hosts that its task lists."""
+
+import asyncio
+import contextlib
+import ipaddress
+import socket
+from urllib.parse import urlsplit
+
+from runs.core.hosts import admission
+
+MAX_CONNECTIONS = 64
+CONNECT_SECONDS = 30
+_PER_HOP = (b"proxy-", b"connection:", b"keep-alive:", b"host:")
+
+
+class _Refusal(Exception):
+    def __init__(self, status: str, message: str) -> None:
+        body = f"{message}\n".encode()
+        self.response = f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\nConnection: close\r\n\r\n".encode() + body
+
+
+class Proxy:
+    """Serves a socket that listens on the sandbox's private loopback. Names are resolved here, outside it."""
+
+    def __init__(self, listener: socket.socket, rules: tuple[str, ...]) -> None:
+        listener.setblocking(False)
+        self._listener, self._rules = listener, rules
+        self._free = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._task = asyncio.create_task(self._accept())
+
+    def close(self) -> None:
+        self._task.cancel()
+        self._task.add_done_callback(lambda _: self._listener.close())
+
+    async def _accept(self) -> None:
+        async with asyncio.TaskGroup() as connections:
+            while await self._free.acquire():
+                client, _ = await asyncio.get_running_loop().sock_accept(self._listener)
+                connections.create_task(self._serve(client))
+
+    async def _serve(self, client: socket.socket) -> None:
+        reader, writer = await asyncio.open_connection(sock=client)
+        try:
+            await self._relay(reader, writer)
+        except _Refusal as refusal:
+            writer.write(refusal.response)
+        except (OSError, ValueError, asyncio.IncompleteReadError, asyncio.LimitOverrunError):
+            writer.write(_Refusal("400 Bad Request", "This is not a request for an HTTP proxy.").response)
+        finally:
+            writer.close()
+            self._free.release()
+
+    async def _relay(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        first, *headers = (await reader.readuntil(b"\r\n\r\n")).split(b"\r\n")[:-2]
+        method, target, version = first.decode("ascii").split(" ")
+        url = urlsplit(f"//{target}" if method == "CONNECT" else target)
+        if not url.hostname or url.scheme not in ("", "http"):
+            raise ValueError(target)
+        upstream_reader, upstream = await self._connect(url.hostname, url.port or 80)
+        with contextlib.closing(upstream):
+            if method == "CONNECT":
+                writer.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
+            else:
+                # One request a connection, or a client would send its next one here whatever host it is for.
+                path = (url.path or "/") + (f"?{url.query}" if url.query else "")
+                start = f"{method} {path} {version}\r\nHost: {url.netloc.rpartition('@')[2]}\r\nConnection: close"
+                kept = [line for line in headers if not line.lower().startswith(_PER_HOP)]
+                upstream.write(b"\r\n".join([start.encode(), *kept, b"", b""]))
+            await asyncio.gather(_pipe(reader, upstream), _pipe(upstream_reader, writer))
+
+    async def _connect(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        admitted = admission(self._rules, host, port)
+        if not admitted:
+            raise _Refusal("403 Forbidden", f"{host}:{port} is not among this task's hosts: {', '.join(self._rules)}.")
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(CONNECT_SECONDS):
+                for *_, address in await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM):
+                    # Anyone who controls a name under a wildcard could point it at the worker's own network.
+                    if admitted == "wildcard" and not ipaddress.ip_address(address[0]).is_global:
+                        raise _Refusal("403 Forbidden", f"{host} has a private address, which no wildcard admits.")
+                    with contextlib.suppress(OSError):
+                        return await asyncio.open_connection(str(address[0]), port)
+        raise _Refusal("502 Bad Gateway", f"{host}:{port} could not be reached.")
+
+
+async def _pipe(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> None:
+    try:
+        while data := await source.read(2**16):
+            target.write(data)
+            await target.drain()
+        target.write_eof()
+    except OSError:
+        target.close()

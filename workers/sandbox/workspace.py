@@ -1,0 +1,99 @@
+"""Moving workspaces between the store and the disk. No link is ever followed."""
+
+import os
+import shutil
+import stat
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+from runs.core import trees
+from runs.core.trees import Entry, Store, Tree
+
+
+class WorkspaceTooLarge(Exception):
+    def __init__(self) -> None:
+        super().__init__(f"The workspace is past the limit of {trees.SIZE_LIMITS}.")
+
+
+def restore(store: Store, tree: Tree, folder: Path) -> None:
+    """Make `folder` hold exactly this tree."""
+    remove_folder(folder)
+    folder.mkdir()
+    root = os.open(folder, os.O_DIRECTORY)
+    try:
+        # Links come last, so that no other entry can be written through one.
+        for path, entry in sorted(tree.items(), key=lambda item: (item[1].kind == "link", item[0])):
+            if entry.kind == "link":
+                os.symlink(entry.content, path, dir_fd=root)
+            elif entry.kind == "folder":
+                os.mkdir(path, dir_fd=root)
+            else:
+                mode = 0o755 if entry.kind == "program" else 0o644
+                target = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=root)
+                with open(target, "wb") as file, store.open(entry.content) as content:
+                    shutil.copyfileobj(content, file)
+    finally:
+        os.close(root)
+
+
+def capture(store: Store, folder: Path) -> Tree:
+    """Store a workspace. Pipes, sockets and Python's caches are left out. Safe while the agent is still writing."""
+    entries = size = 0
+    for path, _, status in _walk(str(folder)):
+        entries, size = entries + 1, size + (status.st_size if stat.S_ISREG(status.st_mode) else 0)
+        too_deep = path.count("/") >= trees.MAX_DEPTH or len(os.fsencode(path)) > 4000
+        if entries > trees.MAX_ENTRIES or size > trees.MAX_BYTES or too_deep:
+            raise WorkspaceTooLarge
+    tree: dict[str, Entry] = {}
+    for path, handle, status in _walk(str(folder)):
+        if stat.S_ISLNK(status.st_mode):
+            tree[path] = Entry("link", os.readlink("", dir_fd=handle))
+        elif stat.S_ISDIR(status.st_mode):
+            tree[path] = trees.FOLDER
+        elif stat.S_ISREG(status.st_mode):
+            with open(_readable(handle, status), "rb") as file:
+                tree[path] = Entry("program" if status.st_mode & stat.S_IXUSR else "file", *store.put(file))
+    return tree
+
+
+def disk_usage_bytes(folder: Path) -> int:
+    return sum(status.st_blocks * 512 for _, _, status in _walk(str(folder), skipped=frozenset()))
+
+
+def remove_folder(folder: Path) -> None:
+    try:
+        shutil.rmtree(folder)
+    except (OSError, RecursionError):
+        if os.path.lexists(folder):
+            # Unlike rmtree, these cope with folders that the agent made unreadable or nested thousands deep.
+            subprocess.run(["chmod", "-R", "u+rwx", str(folder)], capture_output=True, check=False)
+            subprocess.run(["rm", "-rf", str(folder)], capture_output=True, check=False)
+
+
+def _walk(
+    folder: str, prefix: str = "", skipped: frozenset[str] = trees.CACHE_FOLDERS
+) -> Iterator[tuple[str, int, os.stat_result]]:
+    """Each entry is pinned by a descriptor first, so that swapping it for a link changes nothing."""
+    if not prefix:
+        os.chmod(folder, 0o700)
+    for name in sorted(set(os.listdir(folder)) - skipped):
+        try:
+            handle = os.open(f"{folder}/{name}", os.O_PATH | os.O_NOFOLLOW)
+        except FileNotFoundError:
+            continue
+        try:
+            status = os.fstat(handle)
+            yield prefix + name, handle, status
+            if stat.S_ISDIR(status.st_mode) and prefix.count("/") < trees.MAX_DEPTH:
+                yield from _walk(_readable(handle, status), f"{prefix}{name}/", skipped)
+        finally:
+            os.close(handle)
+
+
+def _readable(handle: int, status: os.stat_result) -> str:
+    path = f"/proc/self/fd/{handle}"
+    needed = 0o500 if stat.S_ISDIR(status.st_mode) else 0o400
+    if status.st_mode & needed != needed:
+        os.chmod(path, stat.S_IMODE(status.st_mode) | needed)
+    return path

@@ -1,0 +1,87 @@
+"""Carrying one claimed attempt through: its recording, its endpoint slots, its stopping and its result."""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from runs.core.attempts import AttemptResult, Claim
+from runs.core.text import mask, one_line
+from runs.services.attempts import finish_attempt, load_assignment
+from runs.services.ledger import ClaimLost
+from runs.services.storage import FileStore
+from runs.services.tickets import draw_ticket, return_ticket, tickets_ahead
+from workers.attempt import Attempt
+from workers.database import in_database
+from workers.gateway.access import Access
+from workers.recorder import Recorder
+from workers.workbench import Workbench
+
+TICKET_POLL_SECONDS = 0.05
+logger = logging.getLogger(__name__)
+
+
+class Supervisor:
+    """Create and run it inside the attempt's own event loop. Only `abort` may be called from another thread."""
+
+    def __init__(self, claim: Claim, bench: Workbench, access: Access) -> None:
+        self.claim, self._bench, self._access = claim, bench, access
+        self._loop = asyncio.get_running_loop()
+        self._aborted = asyncio.Event()
+        self._recorder = Recorder(claim, access.secrets)
+        self._result = AttemptResult()
+
+    def abort(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._aborted.set)
+
+    async def run(self) -> None:
+        work = asyncio.create_task(self._work())
+        writer = asyncio.create_task(self._recorder.keep_writing())
+        tasks = [work, writer, asyncio.create_task(self._aborted.wait())]
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        for task in tasks:
+            task.cancel()
+        outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        failure = next((outcome for outcome in outcomes if isinstance(outcome, Exception)), None)
+        if outcomes[0] is not None:
+            self._mark_unfinished(failure)
+        try:
+            await in_database(
+                finish_attempt, claim=self.claim, result=self._masked(), last_events=self._recorder.pending
+            )
+        except ClaimLost:
+            logger.warning("Attempt %s is no longer this worker's, so its result was dropped.", self.claim.attempt_id)
+
+    async def _work(self) -> None:
+        assignment = await in_database(load_assignment, claim=self.claim)
+        emit = self._recorder.emit
+        await Attempt(assignment, self._bench, self._access, FileStore(), self._slot, emit, self._result).run()
+
+    def _mark_unfinished(self, failure: Exception | None) -> None:
+        result, worker = self._result, self._access.worker
+        result.status, result.gates = "error", ()
+        result.follow_up = "retry" if failure else "hand-back"
+        result.reason = f"Worker {worker} failed: {failure!r}" if failure else f"Worker {worker} was stopped."
+
+    def _masked(self) -> AttemptResult:
+        result, keys = self._result, self._access.secrets
+        result.reason = one_line(mask(result.reason, keys), 1000)
+        result.gates = tuple(
+            gate.model_copy(update={"reason": mask(gate.reason, keys), "output": mask(gate.output, keys)})
+            for gate in result.gates
+        )
+        return result
+
+    @asynccontextmanager
+    async def _slot(self, url: str, limit: int) -> AsyncIterator[None]:
+        key = secrets.token_hex(16)
+        try:
+            ticket = await in_database(draw_ticket, claim=self.claim, url=url, key=key)
+            while (ahead := await in_database(tickets_ahead, ticket=ticket)) >= limit:
+                # Those far back in the queue need not ask as often.
+                await asyncio.sleep(min(1.0, TICKET_POLL_SECONDS * (1 + (ahead - limit) / limit)))
+            yield
+        finally:
+            await in_database(return_ticket, key=key)

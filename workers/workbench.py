@@ -1,0 +1,61 @@
+"""Setting a task up on this machine: its Python, its sandbox and its starting workspace."""
+
+from asyncio import to_thread
+from dataclasses import dataclass
+from pathlib import Path
+
+from runs.core.batteries import Task
+from runs.core.errors import AttemptError
+from runs.core.text import last_line
+from runs.core.trees import Store, Tree, read_tree
+from workers.sandbox.output import Output
+from workers.sandbox.policy import NO_SANDBOX, Policy, Tier
+from workers.sandbox.process import run_command, shell
+from workers.sandbox.requirements import prepare_python
+from workers.sandbox.selftest import choose_tier, require_linux
+from workers.sandbox.workspace import WorkspaceTooLarge, capture, restore
+
+SETUP_SECONDS = 15 * 60
+
+
+@dataclass
+class Workbench:
+    data_folder: Path
+    work_folder: Path
+    _tier: Tier | None = None
+
+    async def tier(self) -> Tier:
+        """Raises RunFault if no sandbox holds."""
+        if self._tier is None:
+            require_linux()
+            python = await prepare_python(self.data_folder / "pythons", self.work_folder)
+            self._tier = await choose_tier(python, self.work_folder, self.data_folder)
+        return self._tier
+
+    async def policy(self, task: Task, area: Path, memory_mb: int, sandboxed: bool) -> Policy:
+        require_linux()
+        tier = await self.tier() if sandboxed else NO_SANDBOX
+        if (task.hosts or task.loopback) and not tier.has_loopback:
+            key = "hosts" if task.hosts else "loopback"
+            raise AttemptError(
+                f'This task sets "{key}", which needs a private loopback. The {tier.name} sandbox cannot give one. '
+                "Install bubblewrap, and allow it user namespaces."
+            )
+        python = await prepare_python(self.data_folder / "pythons", area, task.requirements)
+        return Policy(tier, python, area, area / "workspace", task.hosts, memory_mb)
+
+
+async def lay_out(task: Task, store: Store, policy: Policy) -> Tree:
+    """Fill the workspace with the fixture and run the task's setup. Returns what the agent starts from."""
+    fixture = read_tree(store, task.fixture)
+    await to_thread(restore, store, fixture, policy.workspace)
+    if not task.setup:
+        return fixture
+    output = Output(0, 4000)
+    ended = await run_command(policy, shell(task.setup), output, SETUP_SECONDS)
+    if ended.code != 0:
+        raise AttemptError(f"The task's setup {ended.how}: {last_line(output.text()) or 'no output'}")
+    try:
+        return await to_thread(capture, store, policy.workspace)
+    except WorkspaceTooLarge as error:
+        raise AttemptError(f"The task's setup made too much. {error}") from None

@@ -1,0 +1,134 @@
+"""A worker process: Celery's consumer and thread pool, and the loop that keeps its leases."""
+
+import asyncio
+import logging
+import signal
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+
+from django.conf import settings
+
+from runs.core.errors import RunFault
+from runs.core.text import mask
+from runs.models import Worker
+from runs.queries.workers import has_open_attempts
+from runs.services.attempts import LEASE, claim_attempt, renew_leases, still_wanted
+from runs.services.broker import RUN_ATTEMPT, celery_app
+from runs.services.workers import remove_worker, report_alive, retire_if_idle, set_stopping
+from workers.database import OUTAGES, in_database, using_database
+from workers.identity import local_access, profile_of
+from workers.sandbox.areas import work_folder
+from workers.scheduler import start_scheduler
+from workers.supervisor import Supervisor
+from workers.workbench import Workbench
+
+LOOK_SECONDS, RENEW_SECONDS = 0.4, 2.5
+IDLE_SECONDS = 3
+HAND_BACK_SECONDS = 10
+logger = logging.getLogger(__name__)
+
+
+class _Masking(logging.Formatter):
+    def __init__(self, plain: logging.Formatter, secrets: list[str]) -> None:
+        self._plain, self._secrets = plain, secrets
+
+    def format(self, record: logging.LogRecord) -> str:
+        return mask(self._plain.format(record), self._secrets)
+
+
+class WorkerProcess:
+    def __init__(self, slots: int, on_demand: bool) -> None:
+        self.access = access = local_access()
+        usable = {name: endpoint.url for name, endpoint in access.endpoints.items() if not access.lacks_key(name)}
+        self.row = Worker(name=access.worker, queue=f"worker-{uuid.uuid4().hex}", slots=slots, endpoints=usable)
+        self.row.on_demand, self.row.profile = on_demand, profile_of(access)
+        self.stopped = threading.Event()
+        self._running: set[Supervisor] = set()
+        self._renewed_at = self._busy_at = time.monotonic()
+
+    def run(self, on_ready: Callable[[Worker], None]) -> None:
+        """Returns once the worker has stopped and handed back its attempts. Celery's threads are then still alive."""
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self.stopped.set())
+        for handler in logging.getLogger().handlers:
+            handler.setFormatter(_Masking(handler.formatter or logging.Formatter(), self.access.secrets))
+        with work_folder() as folder:
+            self._bench = Workbench(settings.DATA_FOLDER, folder)
+            # Without a sandbox it still starts, to tell each run why it is refused.
+            with suppress(RunFault):
+                self.row.sandbox = asyncio.run(self._bench.tier()).name
+            consumer = self._start_celery()
+            report_alive(worker=self.row)
+            start_scheduler(self.stopped)
+            on_ready(self.row)
+            try:
+                while consumer.is_alive() and not self.stopped.wait(LOOK_SECONDS):
+                    self._keep()
+            finally:
+                self._hand_back()
+
+    def _start_celery(self) -> threading.Thread:
+        app = celery_app()
+
+        def run_attempt(attempt_id: int) -> None:
+            asyncio.run(self._run_attempt(attempt_id))
+
+        app.task(name=RUN_ATTEMPT, lazy=False)(run_attempt)
+        quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
+        controller = app.WorkController(pool="threads", concurrency=self.row.slots, queues=[self.row.queue], **quiet)
+        thread = threading.Thread(target=controller.start, name="celery", daemon=True)
+        thread.start()
+        return thread
+
+    async def _run_attempt(self, attempt_id: int) -> None:
+        claim = (
+            None if self.stopped.is_set() else await in_database(claim_attempt, attempt_id=attempt_id, worker=self.row)
+        )
+        if claim:
+            supervisor = Supervisor(claim, self._bench, self.access)
+            self._running.add(supervisor)
+            try:
+                await supervisor.run()
+            finally:
+                self._running.discard(supervisor)
+
+    def _keep(self) -> None:
+        try:
+            using_database(self._look)
+        except OUTAGES as error:
+            logger.warning("Leases could not be renewed: %s", error)
+            if time.monotonic() - self._renewed_at > LEASE.total_seconds():
+                # Another worker may have these trials by now.
+                for supervisor in self._running.copy():
+                    supervisor.abort()
+
+    def _look(self) -> None:
+        running, now = self._running.copy(), time.monotonic()
+        claims = [supervisor.claim for supervisor in running]
+        if now - self._renewed_at > RENEW_SECONDS:
+            renew_leases(claims=claims)
+            report_alive(worker=self.row)
+            self._renewed_at = now
+        wanted = still_wanted(claims=claims)
+        for supervisor in running:
+            if supervisor.claim.token not in wanted:
+                supervisor.abort()
+        if running or not self.row.on_demand or has_open_attempts(self.row.profile):
+            self._busy_at = now
+        elif now - self._busy_at > IDLE_SECONDS and retire_if_idle(worker=self.row):
+            self.stopped.set()
+
+    def _hand_back(self) -> None:
+        self.stopped.set()
+        with suppress(*OUTAGES):
+            set_stopping(worker=self.row, stopping=True)
+        give_up_at = time.monotonic() + HAND_BACK_SECONDS
+        while self._running and time.monotonic() < give_up_at:
+            for supervisor in self._running.copy():
+                supervisor.abort()
+            time.sleep(0.05)
+        with suppress(*OUTAGES):
+            remove_worker(worker=self.row)
