@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runs.core.attempts import Assignment, AttemptResult
-from runs.core.errors import AttemptError, PassingFault, RunFault, Unreachable
+from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
 from runs.core.events import Emit, Notice
 from runs.core.gates import judge
 from runs.core.text import count
@@ -46,6 +46,8 @@ class Attempt:
             result.status, result.reason, result.limit = "fail", str(error), "disk"
         except AttemptError as error:
             result.status, result.reason = "error", str(error)
+            if isinstance(error, NoSandbox):
+                result.reason = f"Worker {self.access.worker} refused the run. {error}"
             if isinstance(error, RunFault):
                 result.follow_up = "stop-run"
             elif isinstance(error, PassingFault):

@@ -23,3 +23,7 @@ class Unreachable(PassingFault):
 
 class RunFault(AttemptError):
     """A failure that every trial of the run would meet, such as a bad key. It stops the run."""
+
+
+class NoSandbox(RunFault):
+    """This machine cannot confine an agent's code."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
@@ -66,7 +67,8 @@ class PytestGate(Frozen):
 
 def _kind(gate: Any) -> str | None:
     keys = vars(gate) if isinstance(gate, Frozen) else gate if isinstance(gate, dict) else ()
-    kinds = [kind for kind in GATE_KINDS if kind in keys]
+    # A misspelt kind is taken for the nearest, whose own checks then name the wrong key.
+    kinds = [kind for kind in GATE_KINDS if kind in keys] or [k for k in GATE_KINDS if get_close_matches(k, keys)]
     return f"<{kinds[0]}>" if len(kinds) == 1 else None
 
 

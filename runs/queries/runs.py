@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, F, Min, Q, QuerySet
+from django.db.models import Count, F, Q, QuerySet
 
 from runs.models import Attempt, Run, Trial
 
@@ -16,6 +16,7 @@ CHARTED_TRIALS = 5000
 @dataclass(frozen=True)
 class TrackScore:
     name: str
+    position: int
     trials: int
     passed: int
     scored: int
@@ -52,13 +53,13 @@ def has_running_attempts(run_id: int) -> bool:
 
 def track_scores(run: Run) -> list[TrackScore]:
     """In the order in which the battery first names each track."""
-    rows = run.trials.values(name=F("task__track")).annotate(
+    rows = run.trials.values(name=F("task__track"), position=F("task__track_position")).annotate(
         trials=Count("id"),
         passed=Count("id", filter=Q(status="pass")),
         scored=Count("id", filter=Q(status__in=["pass", "fail"])),
         errors=Count("id", filter=Q(status="error")),
     )
-    return [TrackScore(**row) for row in rows.order_by(Min("task_id"))]
+    return [TrackScore(**row) for row in rows.order_by("position")]
 
 
 def scoreboard_trials(run: Run, search: str = "", status: str = "", sort: str = "") -> QuerySet[Trial]:

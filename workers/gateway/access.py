@@ -52,5 +52,5 @@ class Access:
                 f"{model.url} wants a key, and worker {self.worker} has no key_env for it in tackroom.toml."
             )
         has_key = self.keys[model.endpoint]
-        problem = f"has an {variable} that {model.url} does not accept" if has_key else f"lacks {variable}"
+        problem = f"has a key in {variable} that {model.url} does not accept" if has_key else f"lacks {variable}"
         return RunFault(f"Worker {self.worker} {problem}. Set the key where that worker starts, then run again.")

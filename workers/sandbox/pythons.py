@@ -72,6 +72,9 @@ def _create(python: Path) -> None:
             source = Path(str(distribution.locate_file(top)))
             (shutil.copytree if source.is_dir() else shutil.copy2)(source, site / top)
     shutil.copytree(GUEST, site / "tackroom_guest", ignore=shutil.ignore_patterns("__pycache__"))
+    (record := site / "tackroom_guest-0.dist-info").mkdir()
+    (record / "METADATA").write_text("Metadata-Version: 2.1\nName: tackroom-guest\nVersion: 0\n")
+    (record / "entry_points.txt").write_text("[pytest11]\ntackroom = tackroom_guest.pytest_defaults\n")
     # The sandbox cannot write bytecode, and would otherwise compile pytest at every start.
     compileall.compile_dir(site, quiet=2)
     (python / "bin" / "pytest").write_text(_PYTEST_SCRIPT)

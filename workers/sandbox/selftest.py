@@ -8,7 +8,7 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from runs.core.errors import AttemptError, RunFault
+from runs.core.errors import AttemptError, NoSandbox
 from runs.core.text import last_line
 from workers.sandbox.output import Output
 from workers.sandbox.policy import Policy, Tier, system_paths
@@ -21,10 +21,10 @@ MIN_LANDLOCK_ABI = 3
 
 
 async def choose_tier(python: Path, area: Path, data_folder: Path) -> Tier:
-    """The best tier that holds. Raises RunFault, with each tier's reason, if none does."""
+    """The best tier that holds. Raises NoSandbox, with each tier's reason, if none does."""
     wanted = os.environ.get(TIER_VARIABLE, "").strip().lower()
     if wanted and wanted not in TIER_NAMES:
-        raise RunFault(f'{TIER_VARIABLE} is "{wanted}". Set it to {" or ".join(TIER_NAMES)}, or unset it.')
+        raise NoSandbox(f'{TIER_VARIABLE} is "{wanted}". Set it to {" or ".join(TIER_NAMES)}, or unset it.')
     reasons = []
     for name in [wanted] if wanted else TIER_NAMES:
         try:
@@ -34,7 +34,7 @@ async def choose_tier(python: Path, area: Path, data_folder: Path) -> Tier:
             reasons.append(f"{name}: {str(error).rstrip('.')}")
         else:
             return tier
-    raise RunFault(
+    raise NoSandbox(
         f"No sandbox holds here ({'; '.join(reasons)}). "
         "Install bubblewrap, or pass --no-sandbox to let the agent's code run with all your rights."
     )
@@ -42,7 +42,7 @@ async def choose_tier(python: Path, area: Path, data_folder: Path) -> Tier:
 
 def require_linux() -> None:
     if sys.platform != "linux":
-        raise RunFault("Agents and gates run only on Linux. Use a Linux container or virtual machine, or WSL 2.")
+        raise NoSandbox("Agents and gates run only on Linux. Use a Linux container or virtual machine, or WSL 2.")
 
 
 def find_tier(name: str) -> Tier:

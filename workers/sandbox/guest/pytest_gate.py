@@ -45,12 +45,6 @@ class Counting:
         # pytest and its plugins are loaded by now, so the workspace cannot stand in for them.
         sys.path.insert(0, self.root)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_configure(self, config: pytest.Config) -> None:
-        # Without this, an async test that has no marker would fail whatever the code does.
-        if not config.pluginmanager.hasplugin("anyio") and config.getoption("asyncio_mode", "") is None:
-            config.option.asyncio_mode = "auto"
-
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self.test_files.add(str(collector.path))
 

@@ -1,0 +1,9 @@
+import pytest
+
+from runs.services.people import add_person
+
+
+@pytest.fixture
+def signed_in(client, db):
+    client.force_login(add_person(name="tester", role="operator"))
+    return client

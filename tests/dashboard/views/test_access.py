@@ -1,0 +1,48 @@
+import re
+from datetime import timedelta
+
+import pytest
+from django.test import Client
+from django.utils import timezone
+
+from dashboard.urls import urlpatterns
+from runs.models import LoginLink, Run
+from runs.services.people import add_person, issue_login_token
+from tests.support.records import launch
+
+pytestmark = pytest.mark.django_db
+PATHS = ["/" + re.sub("<.*?>", "1", str(url.pattern)) for url in urlpatterns]
+
+
+def test_every_page_but_health_and_sign_in_needs_a_login(client):
+    open_paths = [path for path in PATHS if not client.get(path).get("Location", "").startswith("/login/")]
+    assert open_paths == ["/healthz", "/login/", "/login/1/"]
+    assert client.get("/runs/", headers={"HX-Request": "true"}).status_code == 401
+
+
+def test_a_link_signs_in_once_and_returns_to_the_page_that_was_wanted(client):
+    link = f"/login/{issue_login_token(person=add_person(name='a', role='viewer'))}/"
+    client.get("/batteries/?search=x", follow=True)
+    assert client.get(link)["Location"] == "/batteries/?search=x" and client.get("/runs/").status_code == 200
+    assert Client().get(link).status_code == 403
+
+
+def test_signing_in_never_leads_to_another_site(client):
+    client.get("/login/?next=//evil.test/")
+    assert client.get(f"/login/{issue_login_token(person=add_person(name='a', role='viewer'))}/")["Location"] == "/"
+
+
+def test_an_old_link_does_not_work_and_no_token_is_stored(client):
+    token = issue_login_token(person=add_person(name="a", role="viewer"))
+    assert token not in str(LoginLink.objects.values().get())
+    LoginLink.objects.update(expires_at=timezone.now() - timedelta(seconds=1))
+    assert client.get(f"/login/{token}/").status_code == 403
+
+
+@pytest.mark.parametrize(("role", "checks_csrf"), [("viewer", False), ("approver", True)])
+def test_writes_need_the_role_and_the_csrf_token(tmp_path, role, checks_csrf):
+    run, client = launch(tmp_path), Client(enforce_csrf_checks=checks_csrf)
+    client.force_login(add_person(name="a", role=role))
+    form = {"battery": tmp_path.name, "model": "openai/x", "trials": 1, "parallel": 1}
+    assert client.post("/runs/new/", form).status_code == client.post(f"/runs/{run.pk}/cancel/").status_code == 403
+    assert list(Run.objects.values_list("status", flat=True)) == ["queued"]

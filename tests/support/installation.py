@@ -1,0 +1,94 @@
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+import psycopg
+
+from tests.support.files import write
+from tests.support.waiting import until
+
+COMMAND = str(Path(sys.executable).with_name("tackroom"))
+
+
+@contextmanager
+def fresh_database(server_url):
+    """An empty database on the PostgreSQL server, or "" for the embedded one."""
+    if not server_url:
+        yield ""
+        return
+    name = f"test_{uuid.uuid4().hex}"
+    with psycopg.connect(server_url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
+        finally:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+class Installation:
+    def __init__(self, folder, endpoint, database_url):
+        self.folder, self.endpoint, self.home = folder, endpoint, folder / "home"
+        self.environment = {
+            **os.environ,
+            "TACKROOM_HOME": str(self.home),
+            "TACKROOM_DATABASE_URL": database_url,
+            "OPENAI_BASE_URL": endpoint.url,
+        }
+        self._started = []
+
+    def battery(self, text, files=None):
+        return str(write(self.folder / "battery", {"battery.toml": text, **(files or {})}))
+
+    def call(self, *arguments, **variables):
+        options = {"env": self.environment | variables, "cwd": self.folder, "stdin": subprocess.DEVNULL}
+        return subprocess.run([COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=180, **options)
+
+    def json(self, *arguments, status=0, **variables):
+        done = self.call(*arguments, "--json", **variables)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def run(self, battery, *options, status=0, **variables):
+        return self.json("run", battery, "--model", "openai/test", *options, status=status, **variables)
+
+    def start(self, *arguments, wait_for, stdin=subprocess.DEVNULL, **variables):
+        """Start a command that keeps running. Returns it and the match of `wait_for` in its output."""
+        log = self.folder / f"command-{len(self._started)}.log"
+        with log.open("w") as output:
+            streams = {"stdin": stdin, "stdout": output, "stderr": output}
+            command = [COMMAND, *map(str, arguments)]
+            process = subprocess.Popen(command, env=self.environment | variables, cwd=self.folder, **streams)
+        process.log = log
+        self._started.append(process)
+        until(lambda: re.search(wait_for, log.read_text()) or process.poll() is not None)
+        found = re.search(wait_for, log.read_text())
+        assert found, log.read_text()
+        return process, found[0]
+
+    def dump(self):
+        """Every row of a PostgreSQL database, as text. The embedded one is a file that tests can read."""
+        if not (url := self.environment["TACKROOM_DATABASE_URL"]):
+            return ""
+        with psycopg.connect(url) as database:
+            tables = database.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'public'").fetchall()
+            return str([database.execute(f"SELECT * FROM {table}").fetchall() for (table,) in tables])
+
+    def processes(self):
+        """Those that this installation started, known by their data folder."""
+        found = psutil.process_iter(["environ"])
+        return [p for p in found if (p.info["environ"] or {}).get("TACKROOM_HOME", "").startswith(str(self.home))]
+
+    def end_processes(self):
+        for process in self.processes():
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        until(lambda: not self.processes())
+        for process in self._started:
+            process.wait()

@@ -1,0 +1,70 @@
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from runs.core.trees import Entry
+from runs.formats.staging import Staging
+from tests.support.files import write
+from workers.sandbox.areas import work_folder
+from workers.sandbox.workspace import WorkspaceTooLarge, capture, remove_folder, restore
+
+
+def test_a_workspace_comes_back_as_it_was_and_links_are_not_followed(tmp_path):
+    store, folder = Staging(), write(tmp_path / "w", {"a/b.txt": "b", os.fsdecode(b"\xff.bin"): b"\0\xff", "run": ""})
+    (folder / "run").chmod(0o700)
+    (folder / "empty").mkdir()
+    (folder / "out").symlink_to(write(tmp_path / "outside", {"secret": "the secret"}))
+    os.mkfifo(folder / "pipe")
+    (folder / "a").chmod(0)
+    tree = capture(store, folder)
+    assert sorted(tree) == ["a", "a/b.txt", "empty", "out", "run", "\udcff.bin"]
+    assert (tree["out"], tree["run"].kind) == (Entry("link", str(tmp_path / "outside")), "program")
+    restore(store, tree, tmp_path / "copy")
+    assert capture(store, tmp_path / "copy") == tree
+
+
+def test_a_folder_nested_without_end_is_refused_and_can_be_removed(tmp_path):
+    (tmp_path / "w").mkdir()
+    nest = "import os\nfor _ in range(2500): os.mkdir('d'); os.chdir('d')"
+    subprocess.run([sys.executable, "-c", nest], cwd=tmp_path / "w", check=True)
+    with pytest.raises(WorkspaceTooLarge):
+        capture(Staging(), tmp_path / "w")
+    remove_folder(tmp_path / "w")
+    assert not (tmp_path / "w").exists()
+
+
+def test_a_dead_processs_work_folder_is_cleared_and_a_live_ones_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    crash = "import os, workers.sandbox.areas as a\nwith a.work_folder(): os._exit(0)"
+    subprocess.run([sys.executable, "-c", crash], env=os.environ | {"TMPDIR": str(tmp_path)}, check=True)
+    assert len(list(tmp_path.iterdir())) == 1
+    with work_folder() as first, work_folder() as second:
+        assert set(tmp_path.iterdir()) == {first, second}
+
+
+@pytest.fixture
+def package_index(tmp_path, monkeypatch):
+    wheel = write(tmp_path / "index", {"empty": ""}) / "saddle-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        archive.writestr("saddle.py", "SIZE = 17")
+        archive.writestr("saddle-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: saddle\nVersion: 1.0\n")
+        archive.writestr("saddle-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr("saddle-1.0.dist-info/RECORD", "")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(wheel.parent))
+    return wheel
+
+
+async def test_requirements_reach_agent_and_gates_and_are_built_once(player, package_index):
+    task = {"gate": "run = \"python -c 'import saddle'\"", "keys": 'requirements = ["saddle==1.0"]'}
+    first = await player.play("import saddle; saddle.SIZE", **task)
+    package_index.unlink()
+    assert (first.outputs, first.result.status, (await player.play(**task)).result.status) == (["17\n"], "pass", "pass")
+
+
+async def test_a_requirement_that_cannot_be_installed_is_an_error(player, package_index):
+    result = (await player.play(keys='requirements = ["saddle==2.0"]')).result
+    assert result.status == "error" and "saddle==2.0 could not be installed" in result.reason
