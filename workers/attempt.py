@@ -80,6 +80,8 @@ class Attempt:
         result.status, result.reason = judge(result.gates)
         if result.status == "fail" and ending.doubt:
             raise AttemptError(ending.doubt)
+        if result.status == "fail" and ending.remark:
+            result.reason = f"{ending.remark} {result.reason}"
 
     async def _run_agent(self, policy: Policy) -> Ending:
         budget = Budget(self.assignment.limits)

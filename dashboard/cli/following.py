@@ -102,7 +102,7 @@ def print_run(run: Run) -> Run:
         " · ".join(title),
         output.table(headings, rows, numeric=headings[3:7]),
         f"{run.score_in_words} · tokens {show_tokens(run.usage)} · cost {show_cost(run.usage)}",
-        page_url(run.get_absolute_url()),
+        f"With `tackroom up` running, its page is {page_url(run.get_absolute_url())}",
     )
     return run
 

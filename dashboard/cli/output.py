@@ -1,6 +1,7 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,8 +38,11 @@ def result(value: object, *shown: RenderableType) -> None:
     if mode.json:
         print(json.dumps(value, indent=2), flush=True)
         return
-    for part in shown:
-        console().print(part, soft_wrap=isinstance(part, str))
+    screen = console()
+    with screen.capture() as captured:
+        for part in shown:
+            screen.print(part, soft_wrap=isinstance(part, str))
+    print(re.sub(r"(?m) +$", "", captured.get()), end="", flush=True)
 
 
 def note(message: str) -> None:

@@ -4,7 +4,7 @@ import typer
 
 from dashboard.cli import output
 from dashboard.cli.batteries import BatteryArgument, NoSandbox, open_battery
-from dashboard.cli.startup import open_data_folder, page_url, system_user
+from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.endpoints import ModelSettings
 from runs.core.errors import Refused
 from runs.formats.toml import validate
@@ -56,7 +56,7 @@ def run_battery(
         profile=workers.profile,
     )
     run = launch_run(battery=found, launch=launch)
-    output.note(f"Run {run.pk}: {page_url(run.get_absolute_url())}")
+    output.note(f"Run {run.pk} is launched.")
     if not detach:
         raise typer.Exit(follow(run, workers))
     workers.ensure(run)

@@ -20,6 +20,8 @@ class Ending:
     limit: LimitName | None = None
     # Set if the provider may be why the work is unfinished. Failing gates then make an error and not a fail.
     doubt: str = ""
+    # Added to the reason for a fail, where the gates alone would mislead.
+    remark: str = ""
 
 
 async def run_agent(setting: Setting) -> Ending:
@@ -38,7 +40,7 @@ async def run_agent(setting: Setting) -> Ending:
         raise
     finally:
         await root.end(outcome, reason)
-    return Ending()
+    return Ending(remark="" if root.tool_calls else "The model never called its tool.")
 
 
 async def _within_limits(setting: Setting, root: Session) -> None:

@@ -1,5 +1,6 @@
 """One model context and its tool loop."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,7 @@ from workers.harness.tool import PYTHON, BrokenCall, read_cell
 from workers.sandbox.policy import Policy
 
 MAX_EMPTY_REPLIES = 3
+_WRITTEN_CODE = re.compile(r"```(python|py|bash|sh|shell|json)\b|<tool_call>")
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,8 @@ class Session:
         self.system = system_prompt(assignment.agent, assignment.limits.cell_timeout, assignment.task.hosts)
         self.messages: list[Message] = []
         self.kernel = Kernel(setting.policy, setting.store, setting.gateway.access.secrets)
-        self.has_spoken = False
+        self.has_spoken = self._was_told_to_call = False
+        self.tool_calls = 0
         self.emit(SessionStarted(name=name, model=str(self.model)))
         self.emit(Prompt(source="system", text=self.system))
 
@@ -62,12 +65,24 @@ class Session:
                 self.messages.append(said)
             for call in said.tool_calls:
                 await self._use_tool(call)
-            if not said.tool_calls and not is_empty and not answer.cut_short:
-                return
             if not said.tool_calls and empty_replies < MAX_EMPTY_REPLIES:
-                self.tell(prompt("cut_short" if answer.cut_short else "empty_reply"))
+                if not (reminder := self._reminder(answer)):
+                    return
+                self.tell(prompt(reminder))
         if not self.has_spoken:
             raise AttemptError(f"{self.model} sent nothing but empty replies. Check the model and its output cap.")
+
+    def _reminder(self, answer: Answer) -> str | None:
+        """The prompt to send if a reply that called no tool is not really the end of the turn."""
+        if answer.cut_short:
+            return "cut_short"
+        if not answer.message.text.strip():
+            return "empty_reply"
+        # Weak models write their code into the reply, and take it for done. They are told once.
+        if _WRITTEN_CODE.search(answer.message.text) and not (self.tool_calls or self._was_told_to_call):
+            self._was_told_to_call = True
+            return "code_in_reply"
+        return None
 
     async def end(self, outcome: Outcome, reason: str = "") -> None:
         self.emit(SessionEnded(outcome=outcome, reason=reason))
@@ -82,6 +97,7 @@ class Session:
             raise LimitHit("context", f"The conversation outgrew the model's context. {overflow}") from None
 
     async def _use_tool(self, call: ToolCall) -> None:
+        self.tool_calls += 1
         try:
             cell = read_cell(call)
         except BrokenCall as error:

@@ -30,7 +30,7 @@ def tree(files):
         ("/batteries/", 5),
         ("/agents/", 4),
         ("/runs/{run}/", 7),
-        ("/trials/{trial}/", 7),
+        ("/trials/{trial}/", 6),
         ("/batteries/{battery}/", 8),
     ],
 )

@@ -90,3 +90,10 @@ async def test_the_soul_is_in_the_system_prompt(player):
     await player.play()
     system = player.endpoint.requests[0]["messages"][0]["content"]
     assert "# Who you are\n\nYou are Scout." in system and "Check twice." in system
+
+
+async def test_a_model_that_writes_its_code_into_the_reply_is_told_once(player):
+    fenced = Step(say=f"```python\n{WRITE_DONE}\n```")
+    played = await player.play(fenced, fenced, WRITE_DONE)
+    assert ["was not run" in prompt.text for prompt in played.of("prompt") if prompt.source == "harness"] == [True]
+    assert played.result.status == "fail" and played.result.reason.startswith("The model never called its tool.")

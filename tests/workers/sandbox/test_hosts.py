@@ -31,7 +31,7 @@ async def test_the_proxy_admits_only_listed_hosts(each_tier_player):
 
 @pytest.mark.parametrize("tier", ["bubblewrap"], indirect=True)
 async def test_a_task_can_serve_itself_on_its_private_loopback(each_tier_player):
-    code = "import socket\ns = socket.create_server(('127.0.0.1', 8000))\nbool(socket.create_connection(('localhost', 8000)))"
+    code = "from socket import *\ns = create_server(('127.0.0.1', 8000))\nbool(create_connection(('localhost', 8000)))"
     assert (await each_tier_player.play(code, keys="loopback = true")).outputs == ["True\n"]
 
 
