@@ -2,6 +2,7 @@
 "use strict";
 
 document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.querySelector(".primary")?.click();
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, textarea")) return;
   if (event.key === "/") {
     const search = document.querySelector("input[type=search]");
@@ -18,7 +19,7 @@ document.addEventListener("submit", (event) => {
   const form = event.target;
   if (form.dataset.sent || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
   // A double click must not start two paid runs.
-  if (form.getAttribute("method") === "post") form.dataset.sent = "yes";
+  if (form.getAttribute("method") === "post" && !event.defaultPrevented) form.dataset.sent = "yes";
 });
 window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => delete form.dataset.sent));
 
@@ -38,22 +39,42 @@ function count() {
 count();
 setInterval(count, 500);
 
+function markMatches() {
+  const transcript = document.getElementById("transcript");
+  const wanted = transcript?.dataset.search.toLowerCase();
+  if (!wanted || !window.Highlight) return;
+  const [matches, texts] = [new Highlight(), document.createTreeWalker(transcript, NodeFilter.SHOW_TEXT)];
+  while (texts.nextNode()) {
+    const [node, text] = [texts.currentNode, texts.currentNode.data.toLowerCase()];
+    for (let at = text.indexOf(wanted); at >= 0; at = text.indexOf(wanted, at + wanted.length)) {
+      matches.add(new StaticRange({ startContainer: node, startOffset: at, endContainer: node, endOffset: at + wanted.length }));
+    }
+  }
+  CSS.highlights.set("match", matches);
+}
+markMatches();
+
 let wasAtEnd = false;
+let isPressing = false;
+document.addEventListener("pointerdown", () => (isPressing = true));
+for (const name of ["pointerup", "pointercancel", "contextmenu"]) document.addEventListener(name, () => (isPressing = false));
 
 document.addEventListener("htmx:beforeSwap", (event) => {
   const selection = getSelection();
   const target = event.detail.target;
-  // Text that someone is selecting stays put. The cursor has not moved, so the next request brings the same news.
-  const replaced = target.id === "poll" ? [...document.querySelectorAll("#summary, #trials, #facts")] : [target];
-  if (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true))) {
+  if (event.detail.requestConfig.verb !== "get") return;
+  // What someone is selecting or clicking stays put. The cursor has not moved, so the next request brings the same news.
+  const replaced = target.id === "poll" ? [...document.querySelectorAll("#summary, #trials, #verdict, #facts, #log")] : [target];
+  if (isPressing || (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true)))) {
     event.detail.shouldSwap = false;
   }
   const atBottom = innerHeight + scrollY >= document.documentElement.scrollHeight - 40;
-  wasAtEnd = target.matches(".more") && target.querySelector(".busy") !== null && scrollY > 0 && atBottom;
+  wasAtEnd = target.matches(".more") && target.querySelector(".status") !== null && scrollY > 0 && atBottom;
 });
 
 document.addEventListener("htmx:afterSwap", () => {
   count();
+  markMatches();
   if (wasAtEnd) scrollTo(0, document.documentElement.scrollHeight);
   wasAtEnd = false;
 });

@@ -2,22 +2,26 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
-from runs.core.attempts import Assignment, AttemptResult
+from runs.core.attempts import Assignment, AttemptResult, Instruction
 from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
-from runs.core.events import Emit, Notice
-from runs.core.gates import judge
+from runs.core.events import Body, Event, Notice
+from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.text import count
+from runs.core.traces import Trace
 from runs.core.trees import Store, Tree, put_tree
 from workers.gates.grading import Grading
 from workers.gateway.access import Access
 from workers.gateway.budget import Budget
 from workers.gateway.gateway import Gateway, SharedSlot
-from workers.harness.agent import ROOT, Ending, run_agent
-from workers.harness.session import Setting
+from workers.harness.agent import Agent, Ending
+from workers.harness.family import ROOT
+from workers.harness.setting import Setting
 from workers.sandbox.areas import area_in
 from workers.sandbox.policy import Policy
 from workers.sandbox.workspace import WorkspaceTooLarge, capture
@@ -33,8 +37,10 @@ class Attempt:
     access: Access
     store: Store
     shared_slot: SharedSlot
-    emit: Emit
+    record: Callable[[str, Body], Event]
     result: AttemptResult = field(default_factory=AttemptResult)
+    _trace: Trace = field(default_factory=Trace)
+    _agent: Agent | None = None
 
     async def run(self) -> AttemptResult:
         """Every failure becomes the result. Only cancellation is raised."""
@@ -58,15 +64,26 @@ class Attempt:
             result.reason = f"Worker {self.access.worker} failed: {type(error).__name__}: {error}"
         return result
 
+    def obey(self, instruction: Instruction) -> None:
+        if self._agent:
+            self._agent.obey(instruction)
+
+    def _emit(self, session: str, body: Body) -> None:
+        event = self.record(session, body)
+        # A long session's events are worth their memory only if a gate will read them.
+        if any(isinstance(gate, TraceGate) for gate in self.assignment.task.gates):
+            self._trace.add(event)
+
     async def _carry_out(self, area: Path) -> None:
         task, result = self.assignment.task, self.result
-        self.access.endpoint_for(self.assignment.model)
+        for model in (self.assignment.model, *self.assignment.tiers.values()):
+            self.access.endpoint_for(model)
         policy = await self.bench.policy(task, area, self.assignment.limits.max_memory_mb, self.assignment.sandboxed)
         result.sandbox = policy.tier.name
         start = await lay_out(task, self.store, policy)
         result.start_tree = put_tree(self.store, start)
         try:
-            ending = await self._run_agent(policy)
+            ending = await self._run_agent(policy, start)
         except BaseException:
             # What the agent left is worth reading, however the attempt ended.
             with suppress(WorkspaceTooLarge, OSError):
@@ -74,22 +91,35 @@ class Attempt:
             raise
         result.limit = ending.limit
         workspace = await self._store_workspace(policy)
-        self.emit(ROOT, Notice(text=f"Running {count(len(task.gates), 'gate')}."))
+        if not task.gates:
+            result.status = "unscored"
+            return
+        self._emit(ROOT, Notice(text=f"Running {count(len(task.gates), 'gate')}."))
         # The gates' copy has the path that the agent's workspace had, in case the agent wrote it into a file.
-        result.gates = await Grading(task, self.store, policy, start, workspace).all_gates()
+        result.gates = await Grading(task, self.store, policy, start, workspace, self._trace).all_gates()
         result.status, result.reason = judge(result.gates)
         if result.status == "fail" and ending.doubt:
-            raise AttemptError(ending.doubt)
+            raise ending.doubt
         if result.status == "fail" and ending.remark:
             result.reason = f"{ending.remark} {result.reason}"
 
-    async def _run_agent(self, policy: Policy) -> Ending:
-        budget = Budget(self.assignment.limits)
-        try:
-            async with aclosing(Gateway(self.access, budget, self.shared_slot, self.emit)) as gateway:
-                return await run_agent(Setting(self.assignment, gateway, policy, self.store, self.emit))
-        finally:
-            self.result.agent_seconds, self.result.wait_seconds = budget.clock.seconds, budget.clock.waited_seconds
+    async def _run_agent(self, policy: Policy, start: Tree) -> Ending:
+        budget, try_gates = Budget(self.assignment.limits), partial(self._try_gates, policy, start)
+        async with aclosing(Gateway(self.access, budget, self.shared_slot, self._emit)) as gateway:
+            self._agent = Agent(Setting(self.assignment, gateway, policy, self.store, self._emit, try_gates))
+            try:
+                ending = await self._agent.run()
+            finally:
+                self.result.agent_seconds, self.result.wait_seconds = budget.clock.seconds, budget.clock.waited_seconds
+            await gateway.settle()
+            return ending
+
+    async def _try_gates(self, policy: Policy, start: Tree) -> tuple[GateOutcome, ...]:
+        """In an area of their own, since the agent's kernel is alive and must not see hidden files."""
+        workspace = await asyncio.to_thread(capture, self.store, policy.workspace)
+        with area_in(self.bench.work_folder) as area:
+            apart = replace(policy, area=area, workspace=area / "workspace")
+            return await Grading(self.assignment.task, self.store, apart, start, workspace, self._trace).all_gates()
 
     async def _store_workspace(self, policy: Policy) -> Tree:
         tree = await asyncio.to_thread(capture, self.store, policy.workspace)

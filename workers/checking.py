@@ -10,7 +10,7 @@ from typing import IO, Literal
 
 from runs.core.batteries import Solution, Task
 from runs.core.errors import AttemptError, RunFault
-from runs.core.gates import GateOutcome, judge
+from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.limits import resolve_limits
 from runs.core.text import last_line
 from runs.core.trees import Blob, Source, Store, Tree, overlay, read_text, read_tree
@@ -78,6 +78,12 @@ async def _prove(task: Task, store: Store, policy: Policy) -> TaskCheck:
         return TaskCheck(task.id, "error", reason, untouched)
     if verdict == "pass":
         return TaskCheck(task.id, "wrong", "It passes untouched, so it tests nothing.")
+    # A solution is a script and no session, so it can say nothing about a trace gate.
+    gates = tuple(gate for gate in task.gates if not isinstance(gate, TraceGate))
+    if not gates:
+        return TaskCheck(task.id, "unproven", "It fails untouched, but only an agent can pass its trace gates.")
+    untried = "" if gates == task.gates else " Its trace gates were not tried."
+    task = task.model_copy(update={"gates": gates})
     if task.solution is None:
         return TaskCheck(task.id, "unproven", "It fails untouched, but has no solution to show that it can pass.")
     solved = await Grading(
@@ -85,7 +91,7 @@ async def _prove(task: Task, store: Store, policy: Policy) -> TaskCheck:
     ).all_gates()
     verdict, reason = judge(solved)
     if verdict == "pass":
-        return TaskCheck(task.id, "proven", "It fails untouched and passes with its solution.")
+        return TaskCheck(task.id, "proven", f"It fails untouched and passes with its solution.{untried}")
     return TaskCheck(
         task.id, "error" if verdict == "error" else "wrong", f"Its solution does not pass. {reason}", solved
     )

@@ -22,7 +22,7 @@ class Recorder:
         self._has_pending = asyncio.Event()
         self.pending: list[Event] = []
 
-    def emit(self, session: str, body: Body) -> None:
+    def emit(self, session: str, body: Body) -> Event:
         if self._escaped_secrets:
             text = body.model_dump_json()
             if (masked := mask(text, self._escaped_secrets)) != text:
@@ -30,6 +30,7 @@ class Recorder:
         self._count += 1
         self.pending.append(Event(number=self._count, session=session, at=datetime.now(UTC), body=body))
         self._has_pending.set()
+        return self.pending[-1]
 
     async def keep_writing(self) -> None:
         """Runs until it is cancelled. What it has not written by then is still in `pending`."""

@@ -23,6 +23,11 @@ class Step(Frozen):
     say: str = ""
     code: str | None = None
     seconds: float = 0
+    # Until the conversation contains this, the model only says that it is waiting.
+    after: str = ""
+
+
+WAITING = Step(say="I will wait for my children.")
 
 
 class Part(Frozen):
@@ -40,8 +45,9 @@ class Script(Frozen):
         steps = next((part.step for part in self.part if part.when in opening), None)
         if steps is None:
             return Step(say="I am a scripted model, and my script has no part for this task.")
-        played = sum(message["role"] == "assistant" for message in messages)
-        return steps[played] if played < len(steps) else Step(say="Done.")
+        played = sum(message["role"] == "assistant" and message["content"] != WAITING.say for message in messages)
+        step = steps[played] if played < len(steps) else Step(say="Done.")
+        return step if any(step.after in str(message["content"]) for message in messages[1:]) else WAITING
 
 
 class ScriptedEndpoint:

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from runs.core.attempts import AttemptResult, Claim
+from runs.core.attempts import AttemptResult, Claim, Instruction
 from runs.core.text import mask, one_line
 from runs.services.attempts import finish_attempt, load_assignment
 from runs.services.ledger import ClaimLost
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 class Supervisor:
-    """Create and run it inside the attempt's own event loop. Only `abort` may be called from another thread."""
+    """Create and run it inside the attempt's own event loop. Other threads may call `abort` and `instruct`."""
 
     def __init__(self, claim: Claim, bench: Workbench, access: Access) -> None:
         self.claim, self._bench, self._access = claim, bench, access
@@ -31,10 +31,16 @@ class Supervisor:
         self._aborted = asyncio.Event()
         self._recorder = Recorder(claim, access.secrets)
         self._result = AttemptResult()
+        self._attempt: Attempt | None = None
+        self._obeyed: set[int] = set()
 
     def abort(self) -> None:
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(self._aborted.set)
+
+    def instruct(self, instruction: Instruction) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._obey, instruction)
 
     async def run(self) -> None:
         work = asyncio.create_task(self._work())
@@ -57,7 +63,14 @@ class Supervisor:
     async def _work(self) -> None:
         assignment = await in_database(load_assignment, claim=self.claim)
         emit = self._recorder.emit
-        await Attempt(assignment, self._bench, self._access, FileStore(), self._slot, emit, self._result).run()
+        self._attempt = Attempt(assignment, self._bench, self._access, FileStore(), self._slot, emit, self._result)
+        await self._attempt.run()
+
+    def _obey(self, instruction: Instruction) -> None:
+        # It is offered again until the event that shows it taken has been recorded.
+        if self._attempt and instruction.id not in self._obeyed:
+            self._obeyed.add(instruction.id)
+            self._attempt.obey(instruction)
 
     def _mark_unfinished(self, failure: Exception | None) -> None:
         result, worker = self._result, self._access.worker

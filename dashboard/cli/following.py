@@ -9,9 +9,12 @@ from rich.text import Text
 from dashboard.cli import output
 from dashboard.cli.local_workers import OnDemand
 from dashboard.cli.startup import page_url, system_user
+from runs.core.findings import GRAVEST
+from runs.core.text import count
 from runs.core.usage import show_cost, show_tokens
 from runs.core.values import show_duration
 from runs.models import Run, Trial
+from runs.queries.findings import finding_counts
 from runs.queries.reports import run_report
 from runs.queries.runs import has_running_attempts, listed_runs, scoreboard_trials
 from runs.services.launch import cancel_run
@@ -32,7 +35,10 @@ def follow(run: Run, workers: OnDemand) -> int:
             output.result(run_report(run))
             return output.INTERRUPTED
         cancel_and_wait(run)
-    run = print_run(run)
+    return exit_status(print_run(run))
+
+
+def exit_status(run: Run) -> int:
     if run.errors:
         return output.ERRORED
     return output.FAILED if run.failed or run.status == Run.Status.CANCELLED else output.SUCCESS
@@ -88,13 +94,15 @@ def print_run(run: Run) -> Run:
     run = listed_runs().get(pk=run.pk)
     if run.stop_reason:
         output.note(run.stop_reason)
+    if abandoning := finding_counts(run).get(GRAVEST):
+        output.note(f"A parent stopped and abandoned its children in {count(abandoning, 'trial')}.")
     if output.mode.json:
         output.result(run_report(run))
         return run
     labels = [
         label for label, applies in (("scripted model", run.is_scripted), ("no sandbox", not run.sandboxed)) if applies
     ]
-    title = [f"Run {run.pk}", run.version.battery.name, run.model_name, run.revision.agent.name, *labels, run.status]
+    title = [f"Run {run.pk}", run.title, run.model_name, run.revision.agent.name, *labels, run.status]
     rows = [_row(run, trial) for trial in scoreboard_trials(run)]
     headings = ["Task", "Track", "Status", "Gates", "Time", "Tokens", "Cost", "Why"]
     output.result(
@@ -108,7 +116,8 @@ def print_run(run: Run) -> Run:
 
 
 def _row(run: Run, trial: Trial) -> list[str | Text]:
-    limit = f"[{trial.limit_reached} limit] " if trial.limit_reached else ""
+    labels = [finding.name for finding in trial.findings.all()]
+    labels += [f"{trial.limit_reached} limit"] * bool(trial.limit_reached) + ["steered"] * trial.was_steered
     used = bool(trial.calls or trial.cut_calls)
     return [
         trial.task.key + (f" #{trial.number}" if run.trials_per_task > 1 else ""),
@@ -118,5 +127,5 @@ def _row(run: Run, trial: Trial) -> list[str | Text]:
         "" if trial.agent_seconds is None else show_duration(trial.agent_seconds),
         show_tokens(trial.usage) if used else "",
         show_cost(trial.usage) if used else "",
-        limit + ("" if trial.reason == run.stop_reason else trial.reason),
+        "".join(f"[{label}] " for label in labels) + ("" if trial.reason == run.stop_reason else trial.reason),
     ]

@@ -13,6 +13,7 @@ from runs.core.errors import Refused
 from runs.core.text import last_line
 from runs.models import Run
 from runs.queries.workers import live_workers
+from runs.services.broker import broker_problem
 from runs.services.launch import adopt_run
 from workers.identity import local_access, profile_of
 
@@ -31,6 +32,8 @@ def _spawn(*options: str, **streams: Any) -> subprocess.Popen[bytes]:
 
 class OnDemand:
     def __init__(self) -> None:
+        if problem := broker_problem():
+            raise Refused(problem)
         self.profile = profile_of(local_access())
 
     def ensure(self, run: Run) -> None:

@@ -7,7 +7,7 @@ from typing import NoReturn
 import typer
 from django.db import DatabaseError
 
-from dashboard.cli import agents, batteries, doctor, output, people, runs, serving
+from dashboard.cli import agents, batteries, doctor, output, people, runs, serving, sessions
 from dashboard.cli.output import BAD_INPUT, FAILED
 from runs.core.errors import BadInput, Refused, RunFault
 from runs.core.text import one_line
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (serving, runs, batteries, agents, people, doctor):
+for module in (serving, runs, sessions, batteries, agents, people, doctor):
     app.add_typer(module.app)
 
 

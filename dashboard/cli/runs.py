@@ -6,10 +6,14 @@ from dashboard.cli import output
 from dashboard.cli.batteries import BatteryArgument, NoSandbox, open_battery
 from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.endpoints import ModelSettings
-from runs.core.errors import Refused
+from runs.core.errors import BadInput
 from runs.formats.toml import validate
 
 RunArgument = Annotated[str, typer.Argument(help="The run's number.")]
+TaskOption = Annotated[str | None, typer.Option(help="The task whose trial is meant, if several are running.")]
+ModelOption = Annotated[str | None, typer.Option(help="ENDPOINT/NAME. Default: the agent's strong model.")]
+AgentOption = Annotated[str | None, typer.Option(help="Default: the built-in agent, with no state.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Return at once, and leave it going.")]
 _SETTINGS = "Model settings"
 
 app = typer.Typer()
@@ -18,13 +22,13 @@ app = typer.Typer()
 @app.command("run")
 def run_battery(
     battery: BatteryArgument,
-    model: Annotated[str | None, typer.Option(help="ENDPOINT/NAME. Default: the agent's strong model.")] = None,
-    agent: Annotated[str | None, typer.Option(help="Default: the built-in agent, with no state.")] = None,
+    model: ModelOption = None,
+    agent: AgentOption = None,
     trials: Annotated[int, typer.Option(min=1, help="Tries at each task.")] = 1,
     parallel: Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")] = 4,
     track: Annotated[list[str] | None, typer.Option(help="Only this track. May be repeated.")] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this task. May be repeated.")] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Return at once, and leave the run going.")] = False,
+    detach: Detach = False,
     no_sandbox: NoSandbox = False,
     context_window: Annotated[int | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
     max_output_tokens: Annotated[int | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
@@ -37,11 +41,8 @@ def run_battery(
     found = open_battery(battery)
     from dashboard.cli.following import follow, print_run
     from dashboard.cli.local_workers import OnDemand
-    from runs.services.broker import broker_problem
     from runs.services.launch import Launch, launch_run
 
-    if problem := broker_problem():
-        raise Refused(problem)
     workers = OnDemand()
     launch = Launch(
         started_by=system_user(),
@@ -65,13 +66,15 @@ def run_battery(
 
 @app.command()
 def attach(run: RunArgument) -> None:
-    """Wait for a run that is going on, and print its scoreboard."""
+    """Follow a run until it ends. For a session, show its transcript and send it what you type."""
     open_data_folder()
+    from dashboard.cli.conversation import converse
     from dashboard.cli.following import follow
     from dashboard.cli.local_workers import OnDemand
     from runs.queries.lookups import find_run
 
-    raise typer.Exit(follow(find_run(run), OnDemand()))
+    found = find_run(run)
+    raise typer.Exit((converse if found.is_session else follow)(found, OnDemand()))
 
 
 @app.command()
@@ -85,14 +88,27 @@ def show(run: RunArgument) -> None:
 
 
 @app.command()
-def cancel(run: RunArgument) -> None:
+def cancel(
+    run: RunArgument,
+    child: Annotated[str | None, typer.Option(help="Cancel only this child, by name or id.")] = None,
+    children: Annotated[
+        bool, typer.Option("--children", help="Cancel all children, and let the parent go on.")
+    ] = False,
+    task: TaskOption = None,
+) -> None:
     """Stop a run and its processes. Results so far are kept."""
+    if task and not (child or children):
+        raise BadInput("--task says whose children are meant, so it goes with --child or --children.")
     open_data_folder()
+    from dashboard.cli.conversation import deliver
     from dashboard.cli.following import cancel_and_wait, print_run
     from runs.queries.lookups import find_run
 
     found = find_run(run)
-    cancel_and_wait(found)
+    if child or children:
+        deliver(found, "cancel" if child else "cancel-children", name=child, task=task)
+    else:
+        cancel_and_wait(found)
     print_run(found)
 
 
@@ -104,6 +120,6 @@ def list_runs(limit: Annotated[int, typer.Option(min=1, max=100_000)] = 20) -> N
     from runs.queries.runs import listed_runs
 
     runs = list(listed_runs()[:limit])
-    rows = [[str(r.pk), r.status, r.version.battery.name, r.model_name, r.score_in_words] for r in runs]
+    rows = [[str(r.pk), r.status, r.title, r.model_name, r.score_in_words] for r in runs]
     shown = output.table(["Run", "Status", "Battery", "Model", "Score"], rows) if rows else "There are no runs yet."
     output.result([run_summary(run) for run in runs], shown)

@@ -1,6 +1,6 @@
 """The small pieces that all pages are made of."""
 
-import json
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cache
 
@@ -13,18 +13,19 @@ from django.utils.timesince import timesince
 from markdown_it import MarkdownIt
 
 from runs.core import text, trees, usage, values
-from runs.core.events import Body, ToolCall
+from runs.core.events import Body, texts_of
 from runs.core.usage import Tally
+from runs.models import Session, Trial
 
 register = template.Library()
 
 SHOWN_HEAD, SHOWN_TAIL = 12_000, 8_000
 _LOOKS = {
-    **dict.fromkeys(["pass", "ok", "added"], "good"),
-    **dict.fromkeys(["fail", "failed", "died", "deleted", "abandoned"], "bad"),
-    **dict.fromkeys(["error", "timed-out", "interrupted"], "warn"),
-    **dict.fromkeys(["running"], "busy"),
-    **dict.fromkeys(["queued"], "waiting"),
+    **dict.fromkeys(["pass", "ok", "stayed"], "good"),
+    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left"], "bad"),
+    **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped"], "warn"),
+    **dict.fromkeys(["running", "undecided"], "busy"),
+    **dict.fromkeys(["queued", "parked"], "waiting"),
     **dict.fromkeys(["finished"], "done"),
 }
 _MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
@@ -94,25 +95,25 @@ def _figure(used: Tally, shown: str, detail: str) -> SafeString | str:
 
 
 @register.filter
+def named(keys: Iterable[str] | str, sessions: Mapping[str, Session]) -> str:
+    """Sessions' names from their keys. Anything else, such as a person's name, stays as it is."""
+    keys = [keys] if isinstance(keys, str) else keys
+    return text.listing((sessions[key].name if key in sessions else key for key in keys), most=10)
+
+
+@register.simple_tag
+def event_url(trial: Trial, attempt_number: int, number: int) -> str:
+    return f"{trial.get_absolute_url()}?attempt={attempt_number}&event={number}#e{number}"
+
+
+@register.filter
 def clipped(content: str) -> str:
     return text.shorten(content, SHOWN_HEAD, SHOWN_TAIL)
 
 
 @register.filter
 def has_more_to_download(body: Body) -> bool:
-    texts = [getattr(body, "text", ""), getattr(body, "reasoning", "")]
-    texts += [call.arguments for call in getattr(body, "tool_calls", ())]
-    return bool(getattr(body, "output_digest", None)) or max(map(len, texts)) > SHOWN_HEAD + SHOWN_TAIL
-
-
-@register.filter
-def code_of(call: ToolCall) -> str:
-    """A cell's source, or the arguments as they came if they hold none."""
-    try:
-        code = json.loads(call.arguments, strict=False)["code"]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        code = None
-    return clipped(text.storable(code) if isinstance(code, str) else call.arguments)
+    return bool(getattr(body, "output_digest", None)) or max(map(len, texts_of(body))) > SHOWN_HEAD + SHOWN_TAIL
 
 
 @register.filter

@@ -4,10 +4,9 @@ import posixpath
 from dataclasses import dataclass
 
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
-from django.shortcuts import render
 
 from dashboard.views.common import as_download, page_of, text_parameter
-from dashboard.views.trials import find_attempt
+from dashboard.views.trials import Viewed
 from runs.core.diffs import Line, diff_lines, lines_of
 from runs.core.trees import FOLDER, Entry, read_text, shown_path
 from runs.queries.files import StoredFiles
@@ -31,32 +30,30 @@ class FileRow:
 
 
 def file_list(request: HttpRequest, pk: int) -> HttpResponse:
-    trial, attempts, attempt = find_attempt(request, pk)
-    workspace, search = workspace_of(attempt), text_parameter(request, "search")
+    viewed = Viewed(request, pk)
+    workspace, search = workspace_of(viewed.attempt), text_parameter(request, "search")
     rows = [row for row in _rows(workspace) if search.lower() in row.path.lower()]
-    context = {"trial": trial, "run": trial.run, "attempts": attempts, "attempt": attempt, "workspace": workspace}
     page = page_of(
         request, sorted(rows, key=lambda row: (row.path.startswith(".git/"), not row.change)), FILES_PER_PAGE
     )
-    return render(request, "trials/files.html", context | {"page": page, "filters": {"search": search}})
+    return viewed.render("files", workspace=workspace, page=page, filters={"search": search})
 
 
 def file_view(request: HttpRequest, pk: int) -> HttpResponse:
-    trial, attempts, attempt = find_attempt(request, pk)
-    row = _find(request, workspace_of(attempt))
+    viewed = Viewed(request, pk)
+    row = _find(request, workspace_of(viewed.attempt))
     before, after = _text(row.before), _text(row.after)
     can_compare = row.change in ("changed", "deleted") and before is not None and after is not None
     lines = diff_lines(before or "", after or "") if can_compare and "whole" not in request.GET else None
     is_diff = bool(lines)
     if not lines and after is not None:
         lines = [Line("same", text, new_number=number) for number, text in enumerate(lines_of(after), start=1)]
-    context = {"trial": trial, "run": trial.run, "attempts": attempts, "attempt": attempt, "file": row}
     shown = {"lines": lines and lines[:SHOWN_LINES], "is_cut": len(lines or ()) > SHOWN_LINES, "is_diff": is_diff}
-    return render(request, "trials/file.html", context | shown)
+    return viewed.render("file", file=row, **shown)
 
 
 def download(request: HttpRequest, pk: int) -> FileResponse:
-    row = _find(request, workspace_of(find_attempt(request, pk)[2]))
+    row = _find(request, workspace_of(Viewed(request, pk).attempt))
     if not row.entry.is_file:
         raise Http404
     return as_download(StoredFiles().open(row.entry.content), posixpath.basename(row.path))

@@ -8,8 +8,10 @@ from django.views.decorators.http import require_POST
 from dashboard.forms import RunForm
 from dashboard.views.common import cursor_of, nothing_new, operator, page_of, text_parameter
 from runs.core.errors import BadInput, Refused
+from runs.core.findings import GRAVEST, RULES
 from runs.models import Run, Trial
 from runs.queries import runs as queries
+from runs.queries.findings import finding_counts
 from runs.queries.lookups import find_battery
 from runs.queries.workers import live_workers
 from runs.services.launch import cancel_run, launch_run
@@ -51,12 +53,14 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
     # Asked before the run is read, so that whatever the last attempt wrote is on a page that has stopped asking.
     is_winding_up = queries.has_running_attempts(pk)
     run, seen = get_object_or_404(queries.listed_runs(), pk=pk), cursor_of(request)
+    if run.is_session:
+        return redirect(run.trials.get())
     is_live = run.is_open or is_winding_up
     is_stalled = run.is_open and not live_workers().exists()
     if seen == run.change and is_live and is_stalled == ("stalled" in request.GET):
         return nothing_new()
-    filters = {name: text_parameter(request, name) for name in ("search", "status", "sort")}
-    page = page_of(request, queries.scoreboard_trials(run, **filters), TRIALS_PER_PAGE)
+    filters = {name: text_parameter(request, name) for name in ("search", "status", "sort", "finding")}
+    page, counts = page_of(request, queries.scoreboard_trials(run, **filters), TRIALS_PER_PAGE), finding_counts(run)
     context = {
         "run": run,
         "page": page,
@@ -66,9 +70,12 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
         "sorts": queries.TRIAL_SORTS,
         "is_live": is_live,
         "is_stalled": is_stalled,
+        "finding_names": RULES,
+        "finding_counts": counts,
+        "abandoning": counts.get(GRAVEST),
         "seen": seen,
         # Under these, a change can move rows, so the table is sent whole.
-        "rows_move": bool(filters["status"] or filters["sort"]),
+        "rows_move": bool(filters["status"] or filters["sort"] or filters["finding"]),
     }
     return render(request, "runs/scoreboard.html" if seen is None else "runs/scoreboard_update.html", context)
 

@@ -3,68 +3,83 @@ from typing import Any
 
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
+from django.utils import timezone
 from django_htmx.http import HttpResponseClientRefresh
 
-from dashboard.views.common import as_download, cursor_of, nothing_new, number_parameter
+from dashboard.views.common import as_download, cursor_of, nothing_new, number_parameter, text_parameter
+from runs.core.delegation import Delegation
 from runs.core.events import ToolResult
+from runs.core.lanes import timeline
 from runs.core.limits import Limits
-from runs.models import Attempt, Trial
+from runs.models import Attempt, Instruction, Trial
 from runs.queries import trials as queries
 from runs.queries.files import StoredFiles
+from runs.queries.traces import outline_trace, transcript_page
 
 CHANGES_SHOWN = 12
 EVENTS_BEFORE_LINKED = 10
 
 
-def find_attempt(request: HttpRequest, pk: int) -> tuple[Trial, list[Attempt], Attempt | None]:
-    """The trial, its attempts, and the one asked for or else the latest."""
-    trial = get_object_or_404(queries.trials_with_context(), pk=pk)
-    attempts, wanted = queries.started_attempts(trial), number_parameter(request, "attempt")
-    chosen = [attempt for attempt in attempts if wanted in (None, attempt.number)]
-    if wanted is not None and not chosen:
-        raise Http404
-    return trial, attempts, chosen[-1] if chosen else None
+class Viewed:
+    """The trial that a request is about, with the attempt that it asks for or else the latest."""
+
+    def __init__(self, request: HttpRequest, pk: int) -> None:
+        self.request = request
+        self.trial: Trial = get_object_or_404(queries.trials_with_context(), pk=pk)
+        self.attempts, wanted = queries.started_attempts(self.trial), number_parameter(request, "attempt")
+        chosen = [attempt for attempt in self.attempts if wanted in (None, attempt.number)]
+        if wanted is not None and not chosen:
+            raise Http404
+        self.attempt: Attempt | None = chosen[-1] if chosen else None
+        self.is_live = self.trial.is_open or bool(self.attempt and self.attempt.is_open)
+        self.showing = self.attempt.number if self.attempt and self.attempt.event_count else 0
+        self.cursor = self.trial.change + (self.attempt.event_count if self.attempt else 0)
+
+    def live_answer(self) -> HttpResponse | None:
+        """For a live part that needs no update, or that is showing another attempt and needs a whole new page."""
+        seen = cursor_of(self.request)
+        if seen is not None and number_parameter(self.request, "showing") != self.showing:
+            return HttpResponseClientRefresh()
+        return nothing_new() if seen == self.cursor and self.is_live else None
+
+    def render(self, template: str, **context: Any) -> HttpResponse:
+        shared = {
+            name: getattr(self, name) for name in ("trial", "attempts", "attempt", "is_live", "showing", "cursor")
+        }
+        return render(self.request, f"trials/{template}.html", {"run": self.trial.run, **shared, **context})
 
 
 def trial(request: HttpRequest, pk: int) -> HttpResponse:
-    trial, attempts, attempt = find_attempt(request, pk)
-    seen, is_live = cursor_of(request), trial.is_open or bool(attempt and attempt.is_open)
-    cursor = trial.change + (attempt.event_count if attempt else 0)
-    if seen is not None and number_parameter(request, "showing") != (attempt.number if attempt else 0):
-        return HttpResponseClientRefresh()
-    if seen == cursor and is_live:
-        return nothing_new()
-    workspace = queries.workspace_of(attempt)
+    viewed = Viewed(request, pk)
+    if answer := viewed.live_answer():
+        return answer
+    attempt, workspace = viewed.attempt, queries.workspace_of(viewed.attempt)
     changes = workspace.changes if workspace else []
     context = {
-        "trial": trial,
-        "run": trial.run,
-        "attempts": attempts,
-        "attempt": attempt,
-        "limits": Limits.model_validate(trial.limits),
+        "limits": Limits.model_validate(viewed.trial.limits),
+        "delegation": Delegation.model_validate(viewed.trial.delegation),
         "gates": list(attempt.gate_results.all()) if attempt else [],
+        "timeline": timeline(outline_trace(attempt), timezone.now() if attempt.is_open else None) if attempt else None,
+        "untaken": Instruction.objects.filter(session__attempt=attempt, is_taken=False).select_related("session"),
         "changes": changes[:CHANGES_SHOWN],
         "change_count": len(changes),
-        "is_live": is_live,
-        "cursor": cursor,
     }
-    if seen is not None:
-        return render(request, "trials/trial_update.html", context)
+    if cursor_of(request) is not None:
+        return viewed.render("trial_update", **context)
     start = max(0, (number_parameter(request, "event") or 0) - EVENTS_BEFORE_LINKED)
-    return render(request, "trials/trial.html", context | _transcript(attempt, start) | {"skipped": start})
+    return viewed.render("trial", skipped=start, **context, **_transcript(viewed, start))
 
 
 def events(request: HttpRequest, pk: int) -> HttpResponse:
-    trial, _, attempt = find_attempt(request, pk)
-    seen = number_parameter(request, "after") or 0
-    if attempt is None or (attempt.is_open and attempt.event_count <= seen):
+    viewed, seen = Viewed(request, pk), number_parameter(request, "after") or 0
+    if viewed.attempt is None or (viewed.attempt.is_open and viewed.attempt.event_count <= seen):
         return nothing_new()
-    return render(request, "trials/events.html", {"trial": trial, "attempt": attempt} | _transcript(attempt, seen))
+    return viewed.render("events", **_transcript(viewed, seen))
 
 
 def download_event(request: HttpRequest, pk: int, number: int) -> FileResponse:
     """A tool's stored output if the model saw only part of it, and otherwise the event itself."""
-    _, _, attempt = find_attempt(request, pk)
+    attempt = Viewed(request, pk).attempt
     if attempt is None:
         raise Http404
     body = get_object_or_404(attempt.events, number=number).body
@@ -73,7 +88,17 @@ def download_event(request: HttpRequest, pk: int, number: int) -> FileResponse:
     return as_download(io.BytesIO(body.model_dump_json(indent=2).encode()), f"trial-{pk}-event-{number}.json")
 
 
-def _transcript(attempt: Attempt | None, after: int) -> dict[str, Any]:
-    events = queries.events_after(attempt, after) if attempt else []
-    last = events[-1].number if events else after
-    return {"events": events, "last_event": last, "has_more": bool(attempt and last < attempt.event_count)}
+def _transcript(viewed: Viewed, after: int) -> dict[str, Any]:
+    attempt = viewed.attempt
+    filters = {name: text_parameter(viewed.request, name) for name in ("session", "search")}
+    found, looked_to = transcript_page(attempt, after, **filters) if attempt else ([], after)
+    sessions = {session.key: session for session in attempt.sessions.all()} if attempt else {}
+    return {
+        "events": found,
+        "sessions": sessions,
+        "target": sessions.get(filters["session"]) or next(iter(sessions.values()), None),
+        "filters": filters,
+        "looked_from": after,
+        "looked_to": looked_to,
+        "has_more": bool(attempt and looked_to < attempt.event_count),
+    }

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+from runs.core.delegation import DelegationChoices
 from runs.core.endpoints import ModelSettings
 from runs.core.limits import LimitChoices
-from runs.core.values import AnyCase, Count, Frozen, Label, Seconds
+from runs.core.values import AnyCase, Frozen, Label, Seconds
 
 DEFAULT_AGENT = "default"
 SETTINGS_FILE = "agent.toml"
@@ -16,11 +17,6 @@ class ModelTiers(Frozen):
     strong: Label | None = None
     mid: Label | None = None
     light: Label | None = None
-
-
-class SubagentSettings(Frozen):
-    keep_alive: bool = True
-    max_depth: Count = 1
 
 
 class HeartbeatSettings(Frozen):
@@ -34,7 +30,7 @@ class AgentSettings(Frozen):
     models: ModelTiers = ModelTiers()
     model_settings: ModelSettings = ModelSettings()
     limits: LimitChoices = LimitChoices()
-    subagents: SubagentSettings = SubagentSettings()
+    subagents: DelegationChoices = DelegationChoices()
     heartbeat: HeartbeatSettings = HeartbeatSettings()
 
 

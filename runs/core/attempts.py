@@ -1,11 +1,14 @@
 """What a worker is given for one attempt, and what it hands back."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from runs.core.agents import AgentState
 from runs.core.batteries import Task
+from runs.core.delegation import Delegation
 from runs.core.endpoints import ModelChoice
+from runs.core.events import Action
 from runs.core.gates import GateOutcome
 from runs.core.limits import LimitName, Limits
 
@@ -26,6 +29,20 @@ class Assignment:
     model: ModelChoice
     limits: Limits
     sandboxed: bool = True
+    delegation: Delegation = field(default_factory=Delegation)
+    # The agent's mid and light models, where it has them.
+    tiers: Mapping[str, ModelChoice] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """Something that a person asks of a live session."""
+
+    id: int
+    session: str
+    action: Action
+    author: str
+    text: str = ""
 
 
 @dataclass

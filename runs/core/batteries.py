@@ -2,10 +2,11 @@
 
 from typing import Literal
 
+from runs.core.delegation import DelegationChoices
 from runs.core.gates import Command, Gate
 from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
-from runs.core.values import Frozen, Label, Seconds
+from runs.core.values import Filled, Frozen, Label, Positive, Seconds
 
 
 class TaskSettings(LimitChoices):
@@ -16,6 +17,10 @@ class TaskSettings(LimitChoices):
     hosts: Hosts = ()
     loopback: bool = False
     gate_timeout: Seconds = 120
+    subagents: DelegationChoices = DelegationChoices()
+    autonomous: bool = False
+    goal: Filled | None = None
+    goal_tokens: Positive | None = None
 
 
 class Solution(Frozen):
@@ -31,6 +36,8 @@ class Task(TaskSettings):
     hidden: str | None = None
     solution: Solution | None = None
     requirements: tuple[str, ...] = ()
+    # For a session outside any battery: how long it waits for the person's next message.
+    idle_seconds: float = 0
 
 
 class Battery(Frozen):

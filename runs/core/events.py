@@ -1,5 +1,6 @@
 """A session's append-only record. Every harness yields these, so pages and rules are written once."""
 
+import json
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
@@ -8,11 +9,16 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter
 
 from runs.core.limits import LimitName
+from runs.core.text import storable
 from runs.core.usage import Tally
 from runs.core.values import Frozen, Text
 
 Outcome = Literal["running", "finished", "failed", "cancelled", "timed-out", "abandoned"]
 Purpose = Literal["work", "subagents", "compaction", "refine"]
+# "task" is a session's assignment, "message" is from another session, and "result" tells a parent how a child ended.
+Source = Literal["system", "task", "harness", "message", "result", "person", "gates", "goal"]
+GoalStatus = Literal["active", "paused", "budget_limited", "complete"]
+Action = Literal["message", "cancel", "cancel-children", "end"]
 
 
 class SessionStarted(Frozen):
@@ -20,6 +26,14 @@ class SessionStarted(Frozen):
     name: Text
     parent: str | None = None
     model: Text = ""
+    read_only: bool = False
+    context_window: int | None = None
+
+
+class SessionResumed(Frozen):
+    """A message woke a child that had finished."""
+
+    kind: Literal["session-resumed"] = "session-resumed"
 
 
 class SessionEnded(Frozen):
@@ -32,8 +46,10 @@ class Prompt(Frozen):
     """Text that entered the model's context, other than a tool's result."""
 
     kind: Literal["prompt"] = "prompt"
-    source: Literal["system", "task", "harness"]
+    source: Source
     text: Text
+    # The session that wrote it or that it reports on, or else the person's name.
+    sender: Text = ""
 
 
 class ToolCall(Frozen):
@@ -41,6 +57,16 @@ class ToolCall(Frozen):
     name: Text
     # As the model wrote them, which may not be valid JSON.
     arguments: Text
+
+    @property
+    def code(self) -> str:
+        """The cell or shell command, or the arguments as they came if they hold neither."""
+        try:
+            arguments = json.loads(self.arguments, strict=False)
+            code = arguments.get("code", arguments.get("command"))
+        except (ValueError, AttributeError, RecursionError):
+            code = None
+        return storable(code) if isinstance(code, str) else self.arguments
 
 
 class ModelCall(Frozen):
@@ -70,7 +96,7 @@ class CallFailed(ModelCall):
 class ToolResult(Frozen):
     kind: Literal["tool-result"] = "tool-result"
     call_id: Text
-    status: Literal["ok", "error", "interrupted", "died"]
+    status: Literal["ok", "error", "interrupted", "died", "blocked"]
     # What the model saw.
     text: Text
     seconds: float = 0
@@ -92,7 +118,82 @@ class Notice(Frozen):
     text: Text
 
 
-Body = SessionStarted | SessionEnded | Prompt | Reply | CallFailed | ToolResult | LimitReached | Notice
+class MessageSent(Frozen):
+    kind: Literal["message-sent"] = "message-sent"
+    to: str
+    text: Text
+
+
+class Polled(Frozen):
+    kind: Literal["polled"] = "polled"
+    # Each child's outcome, by session.
+    children: dict[str, Outcome]
+
+
+class Parked(Frozen):
+    """The session waits, and calls no model until it is woken."""
+
+    kind: Literal["parked"] = "parked"
+    # It ended its turn while children ran, it called rlm.wait, or it has nothing to do until a person writes.
+    cause: Literal["turn-ended", "wait", "person"]
+    children: tuple[str, ...] = ()
+
+
+class Woke(Frozen):
+    kind: Literal["woke"] = "woke"
+
+
+class Compacted(Frozen):
+    kind: Literal["compacted"] = "compacted"
+    cause: Literal["near-limit", "overflow", "asked"]
+    tokens_before: int
+    # An estimate, until the next call measures it.
+    tokens_after: int
+    text: Text
+
+
+class GoalChanged(Frozen):
+    kind: Literal["goal-changed"] = "goal-changed"
+    status: GoalStatus
+    objective: Text
+    token_budget: int | None = None
+    tokens_used: int = 0
+
+
+class GatesTried(Frozen):
+    """A round of autonomous mode. These results do not decide the trial."""
+
+    kind: Literal["gates-tried"] = "gates-tried"
+    passed: tuple[Text, ...]
+    failed: tuple[Text, ...]
+
+
+class Instructed(Frozen):
+    kind: Literal["instructed"] = "instructed"
+    instruction: int
+    action: Action
+    author: Text
+
+
+Body = (
+    SessionStarted
+    | SessionResumed
+    | SessionEnded
+    | Prompt
+    | Reply
+    | CallFailed
+    | ToolResult
+    | LimitReached
+    | Notice
+    | MessageSent
+    | Polled
+    | Parked
+    | Woke
+    | Compacted
+    | GoalChanged
+    | GatesTried
+    | Instructed
+)
 
 
 class Event(Frozen):
@@ -105,6 +206,12 @@ class Event(Frozen):
 
 
 Emit = Callable[[str, Body], None]
+
+
+def texts_of(body: Body) -> list[str]:
+    """What a reader sees of an event, and can search for."""
+    texts = [getattr(body, name, "") for name in ("text", "reasoning", "message", "reason", "objective", "name")]
+    return texts + [call.code for call in getattr(body, "tool_calls", ())]
 
 
 @cache

@@ -1,5 +1,6 @@
 """Gates, their results, and what those mean for a trial."""
 
+import json
 import re
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -8,10 +9,22 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
 
 from runs.core.text import one_line
-from runs.core.values import AnyCase, Filled, Frozen, InnerPath, Label, Number, OneOrMore, Positive, Seconds, Text
+from runs.core.values import (
+    AnyCase,
+    Count,
+    Filled,
+    Frozen,
+    InnerPath,
+    Label,
+    Number,
+    OneOrMore,
+    Positive,
+    Seconds,
+    Text,
+)
 
 Verdict = Literal["pass", "fail", "error"]
-GATE_KINDS = ("file", "run", "pytest")
+GATE_KINDS = ("file", "run", "pytest", "trace")
 
 
 def _compiles(pattern: str) -> str:
@@ -65,6 +78,39 @@ class PytestGate(Frozen):
         return f"pytest {' '.join(self.pytest)}, {wanted}"
 
 
+class TraceRule(Frozen):
+    min_children: Count | None = None
+    max_children: Count | None = None
+    min_finished: Count | None = None
+    min_replied: Count | None = None
+    max_abandoned: Count | None = None
+    min_depth: Count | None = None
+    max_depth: Count | None = None
+    min_messages: Count | None = None
+    min_compactions: Count | None = None
+    goal_completed: bool | None = None
+    failed_then_passed: Pattern | None = None
+
+    @model_validator(mode="after")
+    def _can_fail_and_pass(self) -> Self:
+        asked = self.model_dump(exclude_none=True)
+        if not any(value or not key.startswith("min_") for key, value in asked.items()):
+            raise ValueError("this would always pass. Give it a key, such as min_children = 3")
+        for name in ("children", "depth"):
+            if asked.get(f"min_{name}", 0) > asked.get(f"max_{name}", 10**12):
+                raise ValueError(f"min_{name} is above max_{name}, so this could never pass")
+        return self
+
+
+class TraceGate(Frozen):
+    name: Label
+    trace: TraceRule
+
+    def describe(self) -> str:
+        asked = self.trace.model_dump(exclude_none=True)
+        return "trace " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in asked.items())
+
+
 def _kind(gate: Any) -> str | None:
     keys = vars(gate) if isinstance(gate, Frozen) else gate if isinstance(gate, dict) else ()
     # A misspelt kind is taken for the nearest, whose own checks then name the wrong key.
@@ -73,7 +119,10 @@ def _kind(gate: Any) -> str | None:
 
 
 Gate = Annotated[
-    Annotated[FileGate, Tag("<file>")] | Annotated[RunGate, Tag("<run>")] | Annotated[PytestGate, Tag("<pytest>")],
+    Annotated[FileGate, Tag("<file>")]
+    | Annotated[RunGate, Tag("<run>")]
+    | Annotated[PytestGate, Tag("<pytest>")]
+    | Annotated[TraceGate, Tag("<trace>")],
     Discriminator(
         _kind,
         custom_error_type="gate_kind",

@@ -4,17 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runs.core.values import Frozen, Number, Positive, Seconds
+from runs.core.values import MAX_SECONDS, Frozen, Number, Positive, Seconds
 
 Dollars = Annotated[float, Field(gt=0, le=10**6), Number]
-LimitName = Literal["time", "tokens", "cost", "turns", "context", "disk"]
+LimitName = Literal["time", "tokens", "cost", "turns", "rounds", "context", "disk"]
 
 
 class Limits(Frozen):
     timeout: Seconds = 30 * 60
     max_tokens: Positive = 2_000_000
     max_cost_usd: Dollars = 10
-    max_turns: Positive = 200
+    max_turns: Positive = 500
+    max_rounds: Positive = 20
     cell_timeout: Seconds = 120
     max_memory_mb: Positive = 4096
 
@@ -26,11 +27,13 @@ class LimitChoices(Frozen):
     max_tokens: Positive | None = None
     max_cost_usd: Dollars | None = None
     max_turns: Positive | None = None
+    max_rounds: Positive | None = None
     cell_timeout: Seconds | None = None
     max_memory_mb: Annotated[int, Field(ge=128, le=10**7), Number] | None = None
 
 
-def resolve_limits(*layers: LimitChoices) -> Limits:
+def resolve_limits(*layers: LimitChoices, timeout_multiplier: float = 1) -> Limits:
     """Later layers win."""
     chosen = {name: getattr(layer, name) for layer in layers for name in Limits.model_fields if getattr(layer, name)}
-    return Limits(**chosen)
+    limits = Limits(**chosen)
+    return limits.model_copy(update={"timeout": min(limits.timeout * timeout_multiplier, MAX_SECONDS)})

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 _SURROGATES = re.compile("[\ud800-\udfff]")
 _SPACE_AND_CONTROLS = re.compile(r"[\s\x00-\x1f\x7f-\x9f]+")
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 MASK = "[secret]"
 
@@ -20,6 +21,11 @@ def one_line(text: str, limit: int = 300) -> str:
     """One printable line, with no control characters that a terminal would obey."""
     line = _SPACE_AND_CONTROLS.sub(" ", _TERMINAL_CODES.sub("", storable(text[: limit * 8]))).strip()
     return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def printable(text: str) -> str:
+    """Lines with no control characters that a terminal would obey."""
+    return _CONTROLS.sub("", _TERMINAL_CODES.sub("", text))
 
 
 def last_line(text: str) -> str:
@@ -48,3 +54,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(word, words, n=1):
         return f'Did you mean "{nearest[0]}"?'
     return f"Choose from: {', '.join(words[:30])}." if words else "There are none yet."
+
+
+def listing(names: Iterable[str], most: int = 5) -> str:
+    """Words such as "a, b and c", or "a, b, c, d, e and 2 more"."""
+    words = list(names)
+    if len(words) > most:
+        words[most:] = [f"{len(words) - most} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from runs.core.text import storable
 
+MAX_SECONDS = 366 * 86400
 _UNIT_SECONDS = {
     **dict.fromkeys(["ms"], 0.001),
     **dict.fromkeys(["", "s", "sec", "secs", "second", "seconds"], 1),
@@ -105,6 +106,6 @@ Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstanc
 Filled = Annotated[str, AfterValidator(_filled)]
 Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_label), AfterValidator(_printable)]
 InnerPath = Annotated[Filled, AfterValidator(_inner_path)]
-Seconds = Annotated[float, Field(gt=0, le=366 * 86400), BeforeValidator(parse_duration)]
+Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(parse_duration)]
 Count = Annotated[int, Field(ge=0, le=10**12), Number]
 Positive = Annotated[int, Field(ge=1, le=10**12), Number]

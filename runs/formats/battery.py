@@ -62,7 +62,9 @@ def _completed(task: Any, defaults: dict[str, Any]) -> Any:
         return task
     has_prompt = any(key in task for key in PROMPT_KEYS)
     inherited = {key: value for key, value in defaults.items() if not (has_prompt and key in PROMPT_KEYS)}
-    return {**inherited, **task}
+    tables = [layer.get("subagents", {}) for layer in (defaults, task)]
+    merged = {"subagents": tables[0] | tables[1]} if all(isinstance(table, dict) for table in tables) else {}
+    return {**inherited, **task, **merged}
 
 
 def _folded(name: str) -> str:

@@ -52,6 +52,8 @@ class TaskEntry(Defaults):
             raise ValueError("give exactly one of the keys prompt, prompt_file and prompts")
         if not self.gate:
             raise ValueError("a task with no gate would always pass. Add a [[task.gate]]")
+        if self.goal_tokens and not self.goal:
+            raise ValueError('key "goal_tokens": there is no goal for it to limit. Add the key goal')
         if names := repeated(gate.name for gate in self.gate):
             raise ValueError(f'key "name": duplicate gate name "{names[0]}". Rename one')
         return self

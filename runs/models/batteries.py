@@ -12,7 +12,8 @@ class Battery(models.Model):
 
 
 class BatteryVersion(models.Model):
-    battery = models.ForeignKey(Battery, models.PROTECT, related_name="versions")
+    # None for the one task of a session outside any battery.
+    battery = models.ForeignKey(Battery, models.PROTECT, null=True, related_name="versions")
     digest = models.CharField(max_length=64, unique=True)
     description = models.TextField(blank=True)
     source = models.TextField(blank=True)

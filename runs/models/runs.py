@@ -24,6 +24,8 @@ class Run(Metered):
     revision = models.ForeignKey(Revision, models.PROTECT, related_name="runs")
     model_name = models.TextField()
     model = models.JSONField()
+    # The agent's mid and light models, by tier.
+    tiers = models.JSONField(default=dict)
     parallel = models.PositiveIntegerField()
     trials_per_task = models.PositiveIntegerField()
     sandboxed = models.BooleanField()
@@ -56,6 +58,14 @@ class Run(Metered):
         return ModelChoice.model_validate(self.model)
 
     @property
+    def is_session(self) -> bool:
+        return self.version.battery_id is None
+
+    @property
+    def title(self) -> str:
+        return self.version.battery.name if self.version.battery else "Session"
+
+    @property
     def is_scripted(self) -> bool:
         return self.model_name.startswith(f"{SCRIPTED}/")
 
@@ -78,6 +88,8 @@ class Run(Metered):
     @property
     def score_in_words(self) -> str:
         """Errors are beside the score and never inside it."""
+        if self.is_session and not self.errors:
+            return "no gates"
         parts = [f"{self.passed}/{self.scored} passed" if self.scored else "no score"]
         parts += [count(self.errors, "error")] if self.errors else []
         parts += [f"{self.unscored} unscored"] if self.unscored else []
@@ -99,10 +111,13 @@ class Trial(Metered):
     task = models.ForeignKey(Task, models.PROTECT, related_name="+")
     number = models.PositiveIntegerField()
     limits = models.JSONField()
+    delegation = models.JSONField(default=dict)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED)
     reason = models.TextField(blank=True)
     limit_reached = models.CharField(max_length=16, blank=True)
+    # A person sent it a message or cancelled a child, so its result is not the agent's alone.
+    was_steered = models.BooleanField(default=False)
     attempt_count = models.PositiveIntegerField(default=0)
     gates_passed = models.PositiveIntegerField(null=True)
     gate_count = models.PositiveIntegerField()

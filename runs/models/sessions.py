@@ -14,6 +14,12 @@ class Session(Metered):
     parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="children")
     model_name = models.TextField(blank=True)
     outcome = models.CharField(max_length=16, default="running")
+    # It has sent its parent a message, which is another fact than having finished.
+    has_replied = models.BooleanField(default=False)
+    # Why it is parked, if it is.
+    parked = models.CharField(max_length=16, blank=True)
+    model_seconds = models.FloatField(default=0)
+    queue_seconds = models.FloatField(default=0)
     tool_calls = models.PositiveIntegerField(default=0)
     started_at = models.DateTimeField()
     ended_at = models.DateTimeField(null=True)
@@ -50,3 +56,17 @@ class ModelCall(Metered):
     purpose = models.CharField(max_length=16)
     seconds = models.FloatField()
     queue_seconds = models.FloatField()
+
+
+class Instruction(models.Model):
+    """What a person asked of a live session. It is taken once the session's own record shows it."""
+
+    session = models.ForeignKey(Session, models.CASCADE, related_name="instructions")
+    action = models.CharField(max_length=16)
+    text = models.TextField(blank=True)
+    author = models.CharField(max_length=200)
+    created_at = models.DateTimeField(auto_now_add=True)
+    is_taken = models.BooleanField(default=False)
+
+    class Meta:
+        ordering = ["id"]

@@ -1,8 +1,8 @@
 """Finding a record by the name or number that a person typed."""
 
-from runs.core.errors import BadInput
-from runs.core.text import storable, suggest
-from runs.models import Agent, Battery, BatteryVersion, Run
+from runs.core.errors import BadInput, Refused
+from runs.core.text import listing, one_line, storable, suggest
+from runs.models import Agent, Attempt, Battery, BatteryVersion, Run, Session
 
 
 def find_run(typed: str) -> Run:
@@ -29,3 +29,19 @@ def find_agent(name: str) -> Agent:
         hint = suggest(name, Agent.objects.values_list("name", flat=True))
         raise BadInput(f'There is no agent "{name}". {hint} `tackroom agent add FOLDER` adds one.')
     return agent
+
+
+def find_live_session(run: Run, name: str | None, task: str | None) -> Session:
+    """By name or id, or else the main one. `task` tells apart the trials of a run."""
+    live = Session.objects.filter(attempt__trial__run=run, attempt__state=Attempt.State.RUNNING, outcome="running")
+    sessions = list(live.select_related("attempt__trial__task") if run.is_open else ())
+    sessions = [session for session in sessions if task in (None, session.attempt.trial.task.key)]
+    found = [s for s in sessions if (name in (s.name, str(s.pk)) if name else s.parent_id is None)]
+    if len(found) == 1:
+        return found[0]
+    choices = listing(
+        (f"{one_line(s.name)} (id {s.pk}, task {s.attempt.trial.task.key})" for s in found or sessions), 10
+    )
+    if found:
+        raise BadInput(f"That could be {choices}. Give an id as the name, or add --task.")
+    raise Refused(f"Run {run.pk} has no such live session." + (f" It has {choices}." if sessions else ""))

@@ -17,7 +17,7 @@ def run_summary(run: Run) -> Json:
         "path": run.get_absolute_url(),
         "status": run.status,
         "stop_reason": run.stop_reason or None,
-        "battery": run.version.battery.name,
+        "battery": None if run.is_session else run.title,
         "battery_version": run.version.digest,
         "agent": run.revision.agent.name,
         "snapshot": run.revision.snapshot_id,
@@ -57,7 +57,7 @@ def _trials(run: Run) -> list[Json]:
     found = Session.objects.filter(attempt__trial__run=run).select_related("attempt")
     for session in found.order_by("-attempt__number", "id"):
         sessions[session.attempt.trial_id].append(_session(session))
-    trials = run.trials.select_related("task").defer("task__spec").order_by("id")
+    trials = run.trials.select_related("task").defer("task__spec").prefetch_related("findings").order_by("id")
     return [_trial(trial) | {"gates": gates[trial.pk], "sessions": sessions[trial.pk]} for trial in trials]
 
 
@@ -72,7 +72,8 @@ def _trial(trial: Trial) -> Json:
         "limit": trial.limit_reached or None,
         "attempts": trial.attempt_count,
         "seconds": None if trial.agent_seconds is None else round(trial.agent_seconds, 3),
-        "findings": [],
+        "findings": [finding.name for finding in trial.findings.all()],
+        "steered": trial.was_steered,
         **_usage(trial),
     }
 
@@ -84,7 +85,10 @@ def _session(session: Session) -> Json:
         "parent": session.parent_id,
         "attempt": session.attempt.number,
         "outcome": session.outcome,
+        "replied": session.has_replied,
         "tool_calls": session.tool_calls,
+        "model_seconds": round(session.model_seconds, 3),
+        "queue_seconds": round(session.queue_seconds, 3),
         **_usage(session),
     }
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, F, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
-from runs.models import Attempt, Run, Trial
+from runs.core.findings import GRAVEST
+from runs.models import Attempt, Finding, Run, Trial
 
 _BY_USAGE = {"tokens": (F("input_tokens") + F("output_tokens")).desc(), "cost": F("cost_nano_usd").desc()}
 RUN_SORTS = {"oldest": F("id").asc(), **_BY_USAGE}
@@ -24,7 +25,8 @@ class TrackScore:
 
 
 def listed_runs(search: str = "", status: str = "", battery: str = "", sort: str = "") -> QuerySet[Run]:
-    runs = Run.objects.select_related("version__battery", "revision__agent")
+    abandoning = Finding.objects.filter(trial__run=OuterRef("pk"), name=GRAVEST)
+    runs = Run.objects.select_related("version__battery", "revision__agent").annotate(has_abandoned=Exists(abandoning))
     if search:
         names = ("version__battery__name", "revision__agent__name", "model_name", "started_by")
         runs = runs.filter(Q(*[(f"{name}__icontains", search) for name in names], _connector=Q.OR))
@@ -40,11 +42,11 @@ def open_runs() -> QuerySet[Run]:
 
 
 def failing_now(looked_at: int = 50) -> list[Run]:
-    """Among the latest runs, each battery's last with a given agent and model, if it failed or had errors."""
-    latest: dict[tuple[int, int, str], Run] = {}
+    """Among the latest runs, each battery's last with a given agent and model, if something went wrong in it."""
+    latest: dict[tuple[int | None, int, str], Any] = {}
     for run in listed_runs(status=Run.Status.FINISHED)[:looked_at]:
         latest.setdefault((run.version.battery_id, run.revision.agent_id, run.model_name), run)
-    return [run for run in latest.values() if run.failed or run.errors]
+    return [run for run in latest.values() if run.failed or run.errors or run.has_abandoned]
 
 
 def has_running_attempts(run_id: int) -> bool:
@@ -62,8 +64,12 @@ def track_scores(run: Run) -> list[TrackScore]:
     return [TrackScore(**row) for row in rows.order_by("position")]
 
 
-def scoreboard_trials(run: Run, search: str = "", status: str = "", sort: str = "") -> QuerySet[Trial]:
-    trials = run.trials.select_related("task").defer("task__spec", "limits")
+def scoreboard_trials(
+    run: Run, search: str = "", status: str = "", sort: str = "", finding: str = ""
+) -> QuerySet[Trial]:
+    trials = run.trials.select_related("task").defer("task__spec", "limits", "delegation").prefetch_related("findings")
+    if finding:
+        trials = trials.filter(findings__name=finding)
     if search:
         trials = trials.filter(Q(task__key__icontains=search) | Q(task__track__icontains=search))
     if status:
@@ -73,7 +79,7 @@ def scoreboard_trials(run: Run, search: str = "", status: str = "", sort: str = 
 
 
 def chart_points(run: Run) -> list[dict[str, Any]]:
-    trials = scoreboard_trials(run).filter(agent_seconds__isnull=False)[:CHARTED_TRIALS]
+    trials = scoreboard_trials(run).prefetch_related(None).filter(agent_seconds__isnull=False)[:CHARTED_TRIALS]
     return [
         {"task": t.task.key, "status": t.status, "seconds": t.agent_seconds, "tokens": t.usage.tokens, "id": t.pk}
         for t in trials

@@ -1,14 +1,12 @@
-"""One trial: its attempts, its transcript and its files."""
+"""One trial: its attempts and its files."""
 
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
 
 from runs.core.trees import Change, Tree, changes, read_tree
-from runs.models import Attempt, Event, Trial
+from runs.models import Attempt, Trial
 from runs.queries.files import StoredFiles
-
-EVENTS_PER_PAGE = 100
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,6 @@ def trials_with_context() -> QuerySet[Trial]:
 
 def started_attempts(trial: Trial) -> list[Attempt]:
     return list(trial.attempts.filter(started_at__isnull=False))
-
-
-def events_after(attempt: Attempt, number: int) -> list[Event]:
-    """Up to the count that the attempt had when it was read, so that the two agree."""
-    events = attempt.events.filter(number__gt=number, number__lte=attempt.event_count)
-    return list(events.select_related("session")[:EVENTS_PER_PAGE])
 
 
 def workspace_of(attempt: Attempt | None) -> Workspace | None:

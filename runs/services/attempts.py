@@ -9,12 +9,15 @@ from django.utils import timezone
 
 from runs.core import events
 from runs.core.attempts import Assignment, AttemptResult, Claim
+from runs.core.delegation import Delegation
+from runs.core.endpoints import ModelChoice
 from runs.core.limits import Limits
 from runs.core.trees import read_tree
 from runs.formats.agent_folder import load_state
 from runs.models import Attempt, GateResult, Run, Trial, Worker
 from runs.services import ledger
 from runs.services.dispatch import offer_work
+from runs.services.findings import derive_findings
 from runs.services.recording import append
 from runs.services.storage import FileStore
 
@@ -48,6 +51,8 @@ def load_assignment(*, claim: Claim) -> Assignment:
         model=trial.run.model_choice,
         limits=Limits.model_validate(trial.limits),
         sandboxed=trial.run.sandboxed,
+        delegation=Delegation.model_validate(trial.delegation),
+        tiers={tier: ModelChoice.model_validate(model) for tier, model in trial.run.tiers.items()},
     )
 
 
@@ -90,11 +95,19 @@ def conclude(run: Run, attempt: Attempt, result: AttemptResult) -> None:
             ledger.stop(run, Run.Status.FINISHED, Trial.Status.ERROR, result.reason)
     elif trial.is_open:
         trial.status, trial.reason, trial.change = Trial.Status.QUEUED, f"Trying again. {result.reason}", run.change
-        trial.save(update_fields=["status", "reason", "change"])
+        trial.was_steered = False
+        trial.save(update_fields=["status", "reason", "change", "was_steered"])
+    if trial.is_open:
+        trial.findings.all().delete()
+    else:
+        derive_findings(attempt, {outcome.gate.name: outcome.status == "pass" for outcome in result.gates})
     ledger.release(run)
 
 
 def _final_state(run: Run, attempt: Attempt, result: AttemptResult) -> str:
+    # A new attempt would start a person's conversation again from its first message, as if nothing had been said.
+    if attempt.trial.is_open and not attempt.trial.gate_count and attempt.event_count:
+        return Attempt.State.DECIDED
     if not attempt.trial.is_open or result.follow_up == "hand-back":
         return Attempt.State.DROPPED
     if result.follow_up in ("retry", "retry-if-ever-reached") and not _never_reached(run, result):

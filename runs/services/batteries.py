@@ -18,10 +18,14 @@ def store_battery(*, source: BatterySource) -> BatteryVersion:
         facts = {"description": spec.description, "source": storable(str(source.path)), "task_count": len(spec.tasks)}
         version, is_new = battery.versions.get_or_create(digest=spec.digest(), defaults=facts)
         if is_new:
-            Task.objects.bulk_create(_task_rows(version, spec.tasks), batch_size=500)
+            add_tasks(version, spec.tasks)
         battery.current = version
         battery.save(update_fields=["current"])
     return version
+
+
+def add_tasks(version: BatteryVersion, tasks: Sequence[batteries.Task]) -> None:
+    Task.objects.bulk_create(_task_rows(version, tasks), batch_size=500)
 
 
 def _task_rows(version: BatteryVersion, tasks: Sequence[batteries.Task]) -> Iterator[Task]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from django.conf import settings
 from django.db import transaction
 
+from runs.core.agents import AgentSettings
 from runs.core.batteries import Task
+from runs.core.delegation import resolve_delegation
 from runs.core.endpoints import ModelChoice, ModelSettings
 from runs.core.errors import BadInput, Refused
 from runs.core.limits import resolve_limits
@@ -39,20 +41,40 @@ class Launch:
     profile: str = ""
 
 
+@dataclass(frozen=True)
+class Setup:
+    revision: Revision
+    model: ModelChoice
+    tiers: dict[str, ModelChoice]
+
+
 def launch_run(*, battery: BatterySource | BatteryVersion, launch: Launch) -> Run:
     """The battery is stored only once the rest of the request is known to be right."""
-    tasks = _chosen(battery.definitions, launch)
-    revision = scan_agent(name=launch.agent)
-    model = _model(revision, launch)
+    tasks, setup = _chosen(battery.definitions, launch), choose_setup(launch)
     version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
-    agent_limits = revision.snapshot.agent_settings.limits
-    limits = {task.id: resolve_limits(agent_limits, task).model_dump() for task in tasks}
+    return start_run(version, tasks, setup, launch)
+
+
+def choose_setup(launch: Launch) -> Setup:
+    revision = scan_agent(name=launch.agent)
+    agent, endpoints = revision.snapshot.agent_settings, read_endpoints(settings.DATA_FOLDER, os.environ)
+    selector = launch.model or agent.models.strong
+    if not selector:
+        raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
+    model = choose_model(selector, endpoints).with_settings(agent.model_settings).with_settings(launch.model_settings)
+    tiers = {"mid": agent.models.mid, "light": agent.models.light}
+    return Setup(revision, model, {tier: choose_model(name, endpoints) for tier, name in tiers.items() if name})
+
+
+def start_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, launch: Launch) -> Run:
+    terms = {task.id: _terms(setup.revision.snapshot.agent_settings, task) for task in tasks}
     with transaction.atomic():
         run = Run.objects.create(
             version=version,
-            revision=revision,
-            model_name=str(model),
-            model=model.model_dump(mode="json"),
+            revision=setup.revision,
+            model_name=str(setup.model),
+            model=setup.model.model_dump(mode="json"),
+            tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},
             parallel=launch.parallel,
             trials_per_task=launch.trials,
             sandboxed=launch.sandboxed,
@@ -62,7 +84,7 @@ def launch_run(*, battery: BatterySource | BatteryVersion, launch: Launch) -> Ru
         )
         ids = dict(version.tasks.values_list("key", "id"))
         trials = (
-            Trial(run=run, task_id=ids[task.id], number=number, limits=limits[task.id], gate_count=len(task.gates))
+            Trial(run=run, task_id=ids[task.id], number=number, gate_count=len(task.gates), **terms[task.id])
             for number in range(1, launch.trials + 1)
             for task in tasks
         )
@@ -102,10 +124,7 @@ def _chosen(tasks: Sequence[Task], launch: Launch) -> list[Task]:
     return chosen
 
 
-def _model(revision: Revision, launch: Launch) -> ModelChoice:
-    agent = revision.snapshot.agent_settings
-    selector = launch.model or agent.models.strong
-    if not selector:
-        raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
-    model = choose_model(selector, read_endpoints(settings.DATA_FOLDER, os.environ))
-    return model.with_settings(agent.model_settings).with_settings(launch.model_settings)
+def _terms(agent: AgentSettings, task: Task) -> dict[str, dict[str, object]]:
+    delegation = resolve_delegation(agent.subagents, task.subagents)
+    limits = resolve_limits(agent.limits, task, timeout_multiplier=delegation.timeout_multiplier)
+    return {"limits": limits.model_dump(), "delegation": delegation.model_dump()}

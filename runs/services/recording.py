@@ -5,14 +5,31 @@ from collections.abc import Sequence
 from runs.core import events
 from runs.core.attempts import Claim
 from runs.core.usage import TALLY_FIELDS, Tally
-from runs.models import Attempt, Event, ModelCall, Run, Session
+from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
 from runs.services import ledger
+from runs.services.findings import derive_findings
+
+_SESSION_PROGRESS = [
+    "outcome",
+    "ended_at",
+    "has_replied",
+    "parked",
+    "model_seconds",
+    "queue_seconds",
+    "tool_calls",
+    *TALLY_FIELDS,
+]
 
 
 def record_events(*, claim: Claim, batch: Sequence[events.Event]) -> None:
     """Raises ClaimLost. Sending a batch twice records it once."""
     with ledger.writing(claim.run_id) as run:
-        append(run, ledger.owned_attempt(claim), batch)
+        attempt = ledger.owned_attempt(claim)
+        append(run, attempt, batch)
+        # A child that ended badly is worth knowing about while the trial is still going on.
+        if any(isinstance(event.body, events.SessionEnded) and event.body.outcome != "finished" for event in batch):
+            derive_findings(attempt, gates={})
+            Trial.objects.filter(pk=attempt.trial_id).update(change=run.change)
 
 
 def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
@@ -32,15 +49,17 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     Event.objects.bulk_create(rows)
     ModelCall.objects.bulk_create(calls)
     for key in {event.session for event in batch}:
-        sessions[key].save(update_fields=["outcome", "ended_at", "tool_calls", *TALLY_FIELDS])
+        sessions[key].save(update_fields=_SESSION_PROGRESS)
     attempt.event_count = batch[-1].number
     attempt.save(update_fields=["event_count"])
-    if calls:
+    taken = [event.body.instruction for event in batch if isinstance(event.body, events.Instructed)]
+    Instruction.objects.filter(pk__in=taken).update(is_taken=True)
+    if calls or taken:
         used, trial = sum((call.usage for call in calls), Tally()), attempt.trial
         run.usage += used
         trial.usage += used
-        trial.change = run.change
-        trial.save(update_fields=["change", *TALLY_FIELDS])
+        trial.change, trial.was_steered = run.change, trial.was_steered or bool(taken and trial.gate_count)
+        trial.save(update_fields=["change", "was_steered", *TALLY_FIELDS])
 
 
 def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) -> Session:
@@ -56,10 +75,19 @@ def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) 
             started_at=event.at,
         )
     session = sessions[event.session]
-    if isinstance(body, events.SessionEnded):
-        session.outcome, session.ended_at = body.outcome, event.at
-    if isinstance(body, events.ModelCall):
-        session.usage += body.usage
+    match body:
+        case events.SessionEnded():
+            session.outcome, session.ended_at, session.parked = body.outcome, event.at, ""
+        case events.SessionResumed():
+            session.outcome, session.ended_at = "running", None
+        case events.Parked() | events.Woke():
+            session.parked = body.cause if isinstance(body, events.Parked) else ""
+        case events.MessageSent():
+            session.has_replied |= sessions[body.to].pk == session.parent_id
+        case events.ModelCall():
+            session.usage += body.usage
+            session.model_seconds += body.seconds
+            session.queue_seconds += body.queue_seconds
     if isinstance(body, events.Reply):
         session.tool_calls += len(body.tool_calls)
     return session

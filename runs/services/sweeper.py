@@ -43,7 +43,9 @@ def _closing_events(attempt: Attempt, reason: str) -> list[Event]:
     for session in attempt.sessions.filter(outcome="running"):
         message = f"{reason} Its last model calls may not have been recorded."
         bodies.append((session.key, CallFailed(model=session.model_name, usage=Tally(cut_calls=1), message=message)))
-        bodies.append((session.key, SessionEnded(outcome="failed", reason=reason)))
+        bodies.append(
+            (session.key, SessionEnded(outcome="cancelled" if session.parent_id else "failed", reason=reason))
+        )
     return [
         Event(number=number, session=key, at=timezone.now(), body=body)
         for number, (key, body) in enumerate(bodies, start=attempt.event_count + 1)

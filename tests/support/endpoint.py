@@ -8,20 +8,42 @@ class Endpoint(ScriptedEndpoint):
     """The scripted model, keeping what it was asked. `upcoming` holds responses that go before the script's."""
 
     def __init__(self):
-        super().__init__(Script().next_step)
-        self.requests, self.upcoming, self.parts = [], [], []
+        super().__init__(self._next_step)
+        self.requests, self.upcoming = [], []
+        self._parts, self._queues, self._special = {}, {}, []
 
-    def script(self, when, *steps):
-        """A plain string is a cell."""
+    def script(self, when, *steps, in_order=False):
+        """A plain string is a cell. `in_order` plays each step once, whatever a compaction did to the conversation."""
         played = [Step(code=textwrap.dedent(s).strip()) if isinstance(s, str) else s for s in steps]
-        self.parts.append(Part(when=when, step=tuple(played)))
-        self.next_step = Script(part=tuple(self.parts)).next_step
+        self._parts[when] = Part(when=when, step=tuple(played))
+        self._queues |= {when: played} if in_order else {}
+
+    def _next_step(self, messages):
+        if "You summarise" in str(messages[0]["content"]):
+            return Step(say="A summary.")
+        when = next((when for when in self._parts if when in str(messages[1]["content"])), None)
+        if when in self._queues:
+            return self._queues[when].pop(0) if self._queues[when] else Step(say="Done.")
+        return Script(part=tuple(self._parts.values())).next_step(messages)
+
+    def hold(self, when, wait):
+        """Call `wait` before answering a conversation that starts with this."""
+        self._special.append((when, lambda: wait() and None))
+
+    def refuse(self, when, status):
+        self._special.append((when, lambda: (status, {}, b'{"error": {"message": "refused"}}')))
+
+    def requests_of(self, when):
+        return [request for request in self.requests if str(request["messages"][1]["content"]).startswith(when)]
 
     def respond(self, path, headers, request):
         self.requests.append({"path": path, "headers": headers, **request})
         response = self.upcoming.pop(0) if self.upcoming else None
         if callable(response):
             response = response(request)
+        for when, special in self._special:
+            if str(request["messages"][1]["content"]).startswith(when):
+                response = response or special()
         return response or super().respond(path, headers, request)
 
     def says(self, message, finish_reason="stop"):

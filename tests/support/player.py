@@ -1,10 +1,15 @@
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from runs.core.agents import AgentState
 from runs.core.attempts import Assignment, AttemptResult
+from runs.core.delegation import resolve_delegation
 from runs.core.endpoints import Endpoint, ModelSettings
+from runs.core.events import Event
+from runs.core.findings import Evidence, find_all
 from runs.core.limits import resolve_limits
+from runs.core.traces import Trace
 from runs.core.trees import read_text, read_tree
 from runs.core.usage import Tally
 from runs.formats.battery import read_battery
@@ -18,15 +23,30 @@ from workers.gateway.access import Access
 @dataclass
 class Played:
     result: AttemptResult
-    events: list
+    trace: Trace
     store: ThrowawayStore
 
     def of(self, kind, session=None):
-        return [body for key, body in self.events if body.kind == kind and session in (None, key)]
+        events = self.thread(session).events if session else self.trace.events
+        return [event.body for event in events if event.body.kind == kind]
+
+    def thread(self, name):
+        return next(thread for thread in self.trace.threads.values() if thread.name == name)
+
+    def outputs_of(self, session):
+        return [body.text for body in self.of("tool-result", session)]
+
+    def told(self, session):
+        return "\n".join(prompt.text for prompt in self.of("prompt", session))
+
+    @property
+    def findings(self):
+        gates = {outcome.gate.name: outcome.status == "pass" for outcome in self.result.gates}
+        return [finding.name for finding in find_all(Evidence(self.trace, self.result.status, gates))]
 
     @property
     def outputs(self):
-        return [body.text for body in self.of("tool-result")]
+        return self.outputs_of(None)
 
     @property
     def usage(self):
@@ -46,18 +66,27 @@ class Player:
         self.agent, self.key, self.endpoint_options = AgentState(), "", {}
         self.model_name, self.model_settings = "test", ModelSettings()
         self.shared_slot = lambda url, limit: nullcontext()
+        self.tiers, self.on_event = {}, lambda event: None
         bench.work_folder.mkdir()
 
-    async def play(self, *steps, gate='file = "done.txt"', keys="", files=None, battery=None):
+    async def play(self, *steps, gate='file = "done.txt"', keys="", files=None, battery=None, in_order=False):
         """Run one task, on which the model takes these steps."""
-        self.endpoint.script("", *steps)
+        self.endpoint.script("the-task", *steps, in_order=in_order)
         text = battery or task("the-task", gate, keys)
         source = read_battery(write(self.folder / "battery", {"battery.toml": text, **(files or {})}))
         endpoints = {"local": Endpoint(url=self.endpoint.url, key_env="LOCAL_KEY", **self.endpoint_options)}
         model = choose_model(f"local/{self.model_name}", endpoints).with_settings(self.model_settings)
         first = source.battery.tasks[0]
-        assignment = Assignment(first, self.agent, model, resolve_limits(first))
-        access, events = Access("tester", endpoints, {"local": self.key}), []
+        assignment = Assignment(
+            first, self.agent, model, resolve_limits(first), True, resolve_delegation(first.subagents), self.tiers
+        )
+        access, trace = Access("tester", endpoints, {"local": self.key}), Trace()
+
+        def record(session, body):
+            trace.add(Event(number=len(trace.events) + 1, session=session, at=datetime.now(UTC), body=body))
+            self.on_event(trace.events[-1])
+            return trace.events[-1]
+
         store = ThrowawayStore(source.files, self.bench.work_folder)
-        attempt = Attempt(assignment, self.bench, access, store, self.shared_slot, lambda *event: events.append(event))
-        return Played(await attempt.run(), events, store)
+        attempt = Attempt(assignment, self.bench, access, store, self.shared_slot, record)
+        return Played(await attempt.run(), trace, store)

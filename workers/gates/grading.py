@@ -2,16 +2,18 @@
 
 import time
 from asyncio import to_thread
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runs.core.batteries import Task
-from runs.core.gates import FileGate, Gate, GateOutcome, PytestGate
+from runs.core.gates import FileGate, Gate, GateOutcome, PytestGate, TraceGate
+from runs.core.traces import Trace
 from runs.core.trees import Store, Tree, read_tree
 from workers.gates.commands import check_command
 from workers.gates.files import check_file
 from workers.gates.guard import guarded, hidden_tests
 from workers.gates.patterns import SearchTimeout
 from workers.gates.pytests import check_tests, missing_target, paths_of
+from workers.gates.traces import check_trace
 from workers.sandbox.policy import Policy
 from workers.sandbox.workspace import restore
 
@@ -24,6 +26,7 @@ class Grading:
     policy: Policy
     start: Tree
     workspace: Tree
+    trace: Trace = field(default_factory=Trace)
 
     async def all_gates(self) -> tuple[GateOutcome, ...]:
         return tuple([await self.gate(gate) for gate in self.task.gates])
@@ -40,6 +43,8 @@ class Grading:
     async def _check(self, gate: Gate) -> GateOutcome:
         if isinstance(gate, FileGate):
             return await to_thread(check_file, gate, self.workspace, self.store)
+        if isinstance(gate, TraceGate):
+            return await to_thread(check_trace, gate, self.trace)
         hidden = read_tree(self.store, self.task.hidden)
         targets = paths_of(gate) if isinstance(gate, PytestGate) else None
         tree = await to_thread(guarded, self.workspace, self.start, hidden, self.store, targets)

@@ -29,6 +29,16 @@ class Budget:
         if self.turns >= limits.max_turns:
             raise LimitHit("turns", f"The limit of {limits.max_turns:,} model calls was reached.")
 
+    def share_spent(self, next_call_tokens: int, calls_ahead: int) -> float:
+        """How near the nearest limit will be after some more calls of this size."""
+        limits, cost_per_call = self.limits, self.cost_usd / max(1, self.turns)
+        return max(
+            (self.tokens + next_call_tokens * calls_ahead) / limits.max_tokens,
+            (self.cost_usd + cost_per_call * calls_ahead) / limits.max_cost_usd,
+            (self.turns + calls_ahead) / limits.max_turns,
+            self.clock.seconds / limits.timeout,
+        )
+
     def charge(self, usage: Tally, estimated_tokens: int) -> None:
         """A server that reports no usage is charged the estimate here, though its figures are recorded as unknown."""
         self.tokens += estimated_tokens if usage.calls_without_tokens else usage.input_tokens + usage.output_tokens

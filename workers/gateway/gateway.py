@@ -29,6 +29,7 @@ from workers.gateway.metering import meter
 MAX_RESPONSE_BYTES = 32 * 2**20
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 30
 BYTES_PER_TOKEN = 4
+LATE_ANSWER_SECONDS = 5
 _DIALECTS = {"openai": chat_completions, "openrouter": chat_completions, "anthropic": anthropic, "ollama": ollama}
 
 # Holds one of an endpoint's slots, given its URL and how many it has, against every other trial.
@@ -45,6 +46,9 @@ class _Call:
     waited_seconds: float = 0
     queue_seconds: float = 0
     seconds: float = 0
+    # Zero unless a request is in flight.
+    sent_at: float = 0
+    is_unwanted: bool = False
 
 
 @cache
@@ -60,10 +64,22 @@ class Gateway:
         self._shared_slot, self._emit = shared_slot, emit
         self._client = httpx2.AsyncClient(verify=_tls(), timeout=httpx2.Timeout(None, connect=15))
         self._own_slots: dict[str, asyncio.Semaphore] = {}
-        self.answered_calls = 0
-        self.longest_cut_call_seconds = 0.0
+        self._calls: dict[asyncio.Task[Answer], _Call] = {}
+
+    @property
+    def longest_silence_seconds(self) -> float:
+        """Of the calls that are in flight now."""
+        return max((time.monotonic() - call.sent_at for call in self._calls.values() if call.sent_at), default=0)
+
+    async def settle(self) -> None:
+        """Wait for the calls that have been sent."""
+        while sent := [task for task, call in self._calls.items() if call.sent_at]:
+            await asyncio.wait(sent)
 
     async def aclose(self) -> None:
+        for task in self._calls:
+            task.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
         await self._client.aclose()
 
     async def call(self, session: str, model: ModelChoice, request: Request, purpose: Purpose = "work") -> Answer:
@@ -72,7 +88,7 @@ class Gateway:
         failures = 0
         for number in itertools.count():
             try:
-                return await self._try(call, request)
+                return await self._shielded(call, request)
             except Fault as fault:
                 failures += fault.kind != "busy"
                 delay = _delay(call, fault, number, failures)
@@ -84,26 +100,43 @@ class Gateway:
                 await asyncio.sleep(delay)
         raise AssertionError
 
+    async def _shielded(self, call: _Call, request: Request) -> Answer:
+        """If the session is stopped, a request that has been sent gets a little longer, so that it can be metered."""
+        task = asyncio.create_task(self._try(call, request))
+        self._calls[task] = call
+        task.add_done_callback(self._forget)
+        try:
+            return await asyncio.shield(task)
+        except asyncio.CancelledError:
+            call.is_unwanted = True
+            asyncio.get_running_loop().call_later(LATE_ANSWER_SECONDS if call.sent_at else 0, task.cancel)
+            raise
+
+    def _forget(self, task: "asyncio.Task[Answer]") -> None:
+        call = self._calls.pop(task)
+        fault = None if task.cancelled() else task.exception()
+        if call.is_unwanted and isinstance(fault, Fault):
+            self._record_failure(call, self._describe(call, fault), fault.usage)
+
     async def _try(self, call: _Call, request: Request) -> Answer:
         self.budget.check()
         async with self._slot(call):
             self.budget.check()
             # Counted now, so that calls in flight at once cannot pass the limit together.
             self.budget.turns += 1
-            began, reading = time.monotonic(), self.budget.clock.seconds
+            call.sent_at, reading = time.monotonic(), self.budget.clock.seconds
             try:
-                answer, usage = await self._exchange(call, request)
+                try:
+                    answer, usage = await self._exchange(call, request)
+                finally:
+                    call.seconds, call.sent_at = time.monotonic() - call.sent_at, 0
             except Fault:
                 self.budget.turns -= 1
                 self.budget.clock.give_back(reading)
                 raise
             except asyncio.CancelledError:
-                call.seconds = time.monotonic() - began
-                self.longest_cut_call_seconds = max(self.longest_cut_call_seconds, call.seconds)
                 self._record_failure(call, "The call was cut off before the model answered.", Tally(cut_calls=1))
                 raise
-            finally:
-                call.seconds = time.monotonic() - began
             self._record_reply(call, answer, usage)
         return answer
 
@@ -193,7 +226,8 @@ class Gateway:
         )
 
     def _record_reply(self, call: _Call, answer: Answer, usage: Tally) -> None:
-        self.answered_calls += 1
+        if call.is_unwanted:
+            return self._record_failure(call, "The model answered after the session had been stopped.", usage)
         reply = Reply(
             model=str(call.model),
             purpose=call.purpose,
@@ -205,7 +239,7 @@ class Gateway:
             tool_calls=answer.message.tool_calls,
             cut_short=answer.cut_short,
         )
-        self._emit(call.session, reply)
+        return self._emit(call.session, reply)
 
 
 def _delay(call: _Call, fault: Fault, number: int, failures: int) -> float | None:

@@ -2,15 +2,23 @@
 
 import asyncio
 from dataclasses import dataclass
+from typing import Any
 
-from runs.core.events import LimitReached, Outcome
+from runs.core.attempts import Instruction
+from runs.core.errors import AttemptError
+from runs.core.events import Instructed, LimitReached, Outcome, Parked, Woke
 from runs.core.limits import LimitName
 from runs.core.values import show_duration
 from workers.gateway.budget import LimitHit
-from workers.harness.session import Session, Setting
+from workers.harness.autonomy import Autonomy
+from workers.harness.family import Family
+from workers.harness.forcing import Forcing
+from workers.harness.goals import Goal
+from workers.harness.kernel_api import KernelApi, answer
+from workers.harness.member import Letter, Member
+from workers.harness.setting import Setting
 from workers.sandbox.workspace import disk_usage_bytes
 
-ROOT = "main"
 MAX_DISK_BYTES = 4 * 2**30
 DISK_CHECK_SECONDS = 3
 
@@ -18,62 +26,132 @@ DISK_CHECK_SECONDS = 3
 @dataclass(frozen=True)
 class Ending:
     limit: LimitName | None = None
-    # Set if the provider may be why the work is unfinished. Failing gates then make an error and not a fail.
-    doubt: str = ""
+    # Set if the provider may be why the work is unfinished. Failing gates then make this error and not a fail.
+    doubt: AttemptError | None = None
     # Added to the reason for a fail, where the gates alone would mislead.
     remark: str = ""
 
 
-async def run_agent(setting: Setting) -> Ending:
-    """When this returns or raises, the sessions have ended and their processes are gone."""
-    root = Session(setting, ROOT, ROOT)
-    outcome: Outcome = "finished"
-    reason = ""
-    try:
-        await _within_limits(setting, root)
-    except LimitHit as hit:
-        outcome, reason = "timed-out" if hit.limit == "time" else "failed", str(hit)
-        root.emit(LimitReached(limit=hit.limit, message=reason))
-        return Ending(hit.limit, _stall(setting) if hit.limit == "time" else "")
-    except BaseException as error:
-        outcome, reason = "cancelled" if isinstance(error, asyncio.CancelledError) else "failed", str(error)
-        raise
-    finally:
-        await root.end(outcome, reason)
-    return Ending(remark="" if root.tool_calls else "The model never called its tool.")
+class Agent:
+    def __init__(self, setting: Setting) -> None:
+        self._setting, self._task = setting, setting.assignment.task
+        self._family = Family(setting, self._answer_cell)
+        self._root = self._family.root
+        self._goal = Goal(self._root.session)
+        self._autonomy = Autonomy(self._root.session) if self._task.autonomous else None
+        self._ended_by = ""
+        self._dismissed = asyncio.Event()
+        self._stall: AttemptError | None = None
+        if setting.assignment.delegation.force and setting.assignment.delegation.max_depth:
+            Forcing(self._root)
 
+    async def run(self) -> Ending:
+        """When this returns or raises, the sessions have ended and their processes are gone."""
+        outcome: Outcome = "finished"
+        reason = ""
+        try:
+            await self._within_limits()
+            if self._ended_by:
+                is_idle = self._root.is_parked and not self._root.running_children
+                outcome, reason = "finished" if is_idle else "cancelled", f"Ended by {self._ended_by}."
+        except LimitHit as hit:
+            outcome, reason = "timed-out" if hit.limit == "time" else "failed", str(hit)
+            self._root.session.emit(LimitReached(limit=hit.limit, message=reason))
+            return Ending(hit.limit, self._stall or self._family.provider_fault)
+        except BaseException as error:
+            outcome, reason = "cancelled" if isinstance(error, asyncio.CancelledError) else "failed", str(error)
+            raise
+        finally:
+            self._family.end(self._root, outcome, reason)
+            await self._family.quiet()
+        remark = "" if self._root.session.tool_calls else "The model never called its tool."
+        return Ending(doubt=self._family.provider_fault, remark=remark)
 
-async def _within_limits(setting: Setting, root: Session) -> None:
-    timeout_seconds = setting.assignment.limits.timeout
-    tasks = [asyncio.create_task(_work(setting, root)), asyncio.create_task(_watch_disk(setting))]
-    try:
-        async with setting.gateway.budget.clock.limit(timeout_seconds):
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    except TimeoutError:
-        raise LimitHit("time", f"The time limit of {show_duration(timeout_seconds)} was reached.") from None
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-    for task in done:
-        task.result()
+    def obey(self, instruction: Instruction) -> None:
+        """One for a session that has ended is ignored, and so is never recorded as taken."""
+        member, by = self._family.members.get(instruction.session), instruction.author
+        if member is None or member.outcome != "running":
+            return
+        member.session.emit(Instructed(instruction=instruction.id, action=instruction.action, author=by))
+        if instruction.action == "message":
+            member.post(Letter("person", by, instruction.text))
+        elif instruction.action == "end":
+            self._ended_by = by
+            self._dismissed.set()
+        else:
+            for child in member.running_children if instruction.action == "cancel-children" else [member]:
+                self._family.end(child, "cancelled", f"Cancelled by {by}.")
 
+    async def _answer_cell(self, caller: Member, method: str, arguments: dict[str, Any]) -> object:
+        return await answer(KernelApi(self._family, self._goal, caller), method, arguments)
 
-async def _work(setting: Setting, root: Session) -> None:
-    for text in setting.assignment.task.prompts:
-        root.tell(text, "task")
-        await root.take_turn()
+    async def _within_limits(self) -> None:
+        timeout_seconds = self._setting.assignment.limits.timeout
+        tasks: list[asyncio.Future[Any]] = [
+            asyncio.create_task(job) for job in (self._work(), self._watch_disk(), self._dismissed.wait())
+        ]
+        try:
+            async with self._setting.clock.limit(timeout_seconds):
+                done, _ = await asyncio.wait([*tasks, self._family.breakdown], return_when=asyncio.FIRST_COMPLETED)
+        except TimeoutError:
+            if (silence := self._setting.gateway.longest_silence_seconds) > timeout_seconds / 2:
+                message = f"One model call went unanswered for {show_duration(silence)}, more than half the time limit."
+                self._stall = AttemptError(message)
+            raise LimitHit("time", f"The time limit of {show_duration(timeout_seconds)} was reached.") from None
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        for ended in done:
+            ended.result()
 
+    async def _work(self) -> None:
+        try:
+            await self._follow_prompts()
+            while await self._is_sent_back() or await self._hears_from_person():
+                await self._root.converse()
+        except LimitHit:
+            # No further call can start. Those in flight are paid for, so they are let finish and be counted.
+            await self._setting.gateway.settle()
+            raise
 
-async def _watch_disk(setting: Setting) -> None:
-    while True:
-        await asyncio.sleep(DISK_CHECK_SECONDS)
-        if await asyncio.to_thread(disk_usage_bytes, setting.policy.area) > MAX_DISK_BYTES:
-            raise LimitHit("disk", f"The agent's files took more than {MAX_DISK_BYTES // 2**30} GiB of disk.")
+    async def _follow_prompts(self) -> None:
+        for number, text in enumerate(self._task.prompts):
+            self._root.session.tell(text, "task")
+            if number == 0 and self._task.goal:
+                self._goal.create(self._task.goal, self._task.goal_tokens)
+                self._goal.announce()
+            await self._root.converse()
 
+    async def _is_sent_back(self) -> bool:
+        if self._goal.remind():
+            return True
+        if self._autonomy is None:
+            return False
+        # Only without keep-alive can a child still be running here.
+        self._family.end_children(self._root, "abandoned", f"{self._root.name} ended its turn without waiting for it.")
+        await self._family.quiet()
+        return await self._autonomy.send_back_failures() or self._has_word_from_person()
 
-def _stall(setting: Setting) -> str:
-    silent_seconds = setting.gateway.longest_cut_call_seconds
-    if silent_seconds <= setting.assignment.limits.timeout / 2:
-        return ""
-    return f"One model call went unanswered for {show_duration(silent_seconds)}, more than half the time limit."
+    async def _hears_from_person(self) -> bool:
+        root = self._root
+        if not self._task.idle_seconds:
+            return False
+        self._family.end_children(root, "abandoned", f"{root.name} ended its turn without waiting for it.")
+        root.session.emit(Parked(cause="person"))
+        root.is_parked = True
+        with self._setting.clock.paused():
+            await root.until(self._has_word_from_person, self._task.idle_seconds)
+        root.is_parked = False
+        if self._has_word_from_person():
+            root.session.emit(Woke())
+        return self._has_word_from_person()
+
+    def _has_word_from_person(self) -> bool:
+        return any(letter.source == "person" for letter in self._root.inbox)
+
+    async def _watch_disk(self) -> None:
+        while True:
+            await asyncio.sleep(DISK_CHECK_SECONDS)
+            if await asyncio.to_thread(disk_usage_bytes, self._setting.policy.area) > MAX_DISK_BYTES:
+                raise LimitHit("disk", f"The agent's files took more than {MAX_DISK_BYTES // 2**30} GiB of disk.")

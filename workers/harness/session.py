@@ -1,56 +1,51 @@
 """One model context and its tool loop."""
 
+import asyncio
 import re
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Awaitable, Callable
 
-from runs.core.attempts import Assignment
+from runs.core.endpoints import ModelChoice
 from runs.core.errors import AttemptError
-from runs.core.events import Body, Emit, Outcome, Prompt, SessionEnded, SessionStarted, ToolCall, ToolResult
-from runs.core.trees import Store
+from runs.core.events import Body, Prompt, Purpose, Source, ToolCall, ToolResult
 from workers.gateway.budget import LimitHit
 from workers.gateway.faults import ContextOverflow
-from workers.gateway.gateway import Gateway
-from workers.gateway.messages import Answer, Message, Request, ToolOutput, User
+from workers.gateway.messages import Answer, Request, ToolOutput, User
+from workers.harness.context import Cause, Context
 from workers.harness.kernel import Kernel
-from workers.harness.prompts import prompt, system_prompt
-from workers.harness.tool import PYTHON, BrokenCall, read_cell
-from workers.sandbox.policy import Policy
+from workers.harness.prompts import prompt
+from workers.harness.setting import Setting
+from workers.harness.tool import PYTHON, BrokenCall, Cell, read_cell
 
 MAX_EMPTY_REPLIES = 3
 _WRITTEN_CODE = re.compile(r"```(python|py|bash|sh|shell|json)\b|<tool_call>")
 
 
-@dataclass(frozen=True)
-class Setting:
-    """What all sessions of an attempt share."""
-
-    assignment: Assignment
-    gateway: Gateway
-    policy: Policy
-    store: Store
-    emit: Emit
-
-
 class Session:
-    def __init__(self, setting: Setting, key: str, name: str) -> None:
-        self.setting, self.key = setting, key
-        assignment = setting.assignment
-        self.model = assignment.model
-        self.system = system_prompt(assignment.agent, assignment.limits.cell_timeout, assignment.task.hosts)
-        self.messages: list[Message] = []
-        self.kernel = Kernel(setting.policy, setting.store, setting.gateway.access.secrets)
-        self.has_spoken = self._was_told_to_call = False
+    def __init__(
+        self, setting: Setting, key: str, model: ModelChoice, system: str, kernel: Kernel, purpose: Purpose
+    ) -> None:
+        self.setting, self.key, self.model, self.kernel, self._purpose = setting, key, model, kernel, purpose
+        self.context = Context(setting, key, model, system)
+        # Each may add to the conversation just before a model call.
+        self.before_call: list[Callable[[], Awaitable[None]]] = []
+        # Each gives a sentence on something that lives on through a compaction, or nothing.
+        self.lasting: list[Callable[[], str]] = [self._describe_kernel]
+        # Gives the reason if a cell may not run.
+        self.objection: Callable[[Cell], str | None] = lambda cell: None
+        # Instructions for a compaction that a cell has asked for.
+        self.asked_to_compact: str | None = None
+        self.ends_turn_after_next_call = False
+        self.last_answer = ""
         self.tool_calls = 0
-        self.emit(SessionStarted(name=name, model=str(self.model)))
-        self.emit(Prompt(source="system", text=self.system))
+        self._has_spoken = self._was_told_to_call = False
+        self.emit(Prompt(source="system", text=system))
 
     def emit(self, body: Body) -> None:
         self.setting.emit(self.key, body)
 
-    def tell(self, text: str, source: Literal["task", "harness"] = "harness") -> None:
-        self.messages.append(User(text))
-        self.emit(Prompt(source=source, text=text))
+    def tell(self, text: str, source: Source = "harness", sender: str = "") -> None:
+        self.context.add(User(text), is_assignment=source in ("task", "person"))
+        self.emit(Prompt(source=source, text=text, sender=sender))
 
     async def take_turn(self) -> None:
         """Call the model and run its cells until it replies without calling the tool."""
@@ -60,16 +55,20 @@ class Session:
             said = answer.message
             is_empty = not (said.text.strip() or said.tool_calls)
             empty_replies = empty_replies + 1 if is_empty else 0
-            self.has_spoken |= not is_empty or bool(answer.reasoning)
+            self._has_spoken |= not is_empty or bool(answer.reasoning)
+            self.last_answer = said.text.strip() or self.last_answer
             if not is_empty:
-                self.messages.append(said)
+                self.context.add_answer(answer)
             for call in said.tool_calls:
                 await self._use_tool(call)
+            if self.ends_turn_after_next_call:
+                self.ends_turn_after_next_call = False
+                return
             if not said.tool_calls and empty_replies < MAX_EMPTY_REPLIES:
                 if not (reminder := self._reminder(answer)):
                     return
                 self.tell(prompt(reminder))
-        if not self.has_spoken:
+        if not self._has_spoken:
             raise AttemptError(f"{self.model} sent nothing but empty replies. Check the model and its output cap.")
 
     def _reminder(self, answer: Answer) -> str | None:
@@ -84,26 +83,51 @@ class Session:
             return "code_in_reply"
         return None
 
-    async def end(self, outcome: Outcome, reason: str = "") -> None:
-        self.emit(SessionEnded(outcome=outcome, reason=reason))
-        await self.kernel.close()
-
     async def _ask(self) -> Answer:
         try:
-            return await self.setting.gateway.call(self.key, self.model, Request(self.system, self.messages, [PYTHON]))
+            if self.asked_to_compact is not None or self.context.is_near_limit():
+                await self._compact("near-limit" if self.asked_to_compact is None else "asked")
+            for hook in self.before_call:
+                await hook()
+            for keep_recent in (True, False):
+                try:
+                    return await self._call()
+                except ContextOverflow:
+                    self.context.note_overflow()
+                    if not await self._compact("overflow", keep_recent):
+                        raise
+            return await self._call()
         except ContextOverflow as overflow:
-            if not self.has_spoken:
+            if not self._has_spoken:
                 raise AttemptError(f"The first prompt does not fit the model. {overflow}") from None
-            raise LimitHit("context", f"The conversation outgrew the model's context. {overflow}") from None
+            raise LimitHit("context", f"The conversation does not fit the model, even compacted. {overflow}") from None
+
+    async def _call(self) -> Answer:
+        request = Request(self.context.system, self.context.messages, [PYTHON])
+        return await self.setting.gateway.call(self.key, self.model, request, self._purpose)
+
+    async def _compact(self, cause: Cause, keep_recent: bool = True) -> bool:
+        instructions, self.asked_to_compact = self.asked_to_compact or "", None
+        state = " ".join(filter(None, (describe() for describe in self.lasting)))
+        return await self.context.compact(cause, state, instructions, keep_recent)
+
+    def _describe_kernel(self) -> str:
+        return f"Your kernel still has these variables: {', '.join(self.kernel.names)}." if self.kernel.names else ""
 
     async def _use_tool(self, call: ToolCall) -> None:
         self.tool_calls += 1
         try:
-            cell = read_cell(call)
+            result = await self._run(call, read_cell(call))
         except BrokenCall as error:
             result = ToolResult(call_id=call.id, status="error", text=str(error))
-        else:
-            timeout_seconds = cell.timeout_seconds or self.setting.assignment.limits.cell_timeout
-            result = await self.kernel.run(call.id, cell.code, timeout_seconds)
-        self.messages.append(ToolOutput(call, result.text, is_error=result.status != "ok"))
+        except asyncio.CancelledError:
+            self.emit(self.kernel.result(call.id, "interrupted", "The session was stopped during this cell."))
+            raise
+        self.context.add(ToolOutput(call, result.text, is_error=result.status != "ok"))
         self.emit(result)
+
+    async def _run(self, call: ToolCall, cell: Cell) -> ToolResult:
+        if objection := self.objection(cell):
+            return ToolResult(call_id=call.id, status="blocked", text=objection)
+        timeout_seconds = cell.timeout_seconds or self.setting.assignment.limits.cell_timeout
+        return await self.kernel.run(call.id, cell.code, timeout_seconds)

@@ -45,9 +45,13 @@ def read_cell(call: ToolCall) -> Cell:
     return Cell(arguments["code"], _seconds(arguments.get("timeout_seconds")))
 
 
+def is_absent(value: object) -> bool:
+    """Weaker models write "null" for an argument that they mean to leave out."""
+    return value is None or (isinstance(value, str) and value.strip().lower() in ("null", ""))
+
+
 def _seconds(value: object) -> float | None:
-    # Weaker models write "null" for an argument that they mean to leave out.
-    if str(value).strip().lower() in ("null", "none", ""):
+    if is_absent(value) or value == "None":
         return None
     try:
         if 0 < (seconds := float(str(value))) < 10**8:

@@ -5,6 +5,7 @@ import shutil
 import stat
 import subprocess
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 from runs.core import trees
@@ -57,6 +58,16 @@ def capture(store: Store, folder: Path) -> Tree:
     return tree
 
 
+def outline(folder: Path) -> Tree:
+    """A workspace's names, without its content."""
+    kinds = {stat.S_IFDIR: trees.FOLDER, stat.S_IFREG: Entry("file")}
+    return {
+        path: kinds.get(stat.S_IFMT(status.st_mode)) or Entry("link", os.readlink("", dir_fd=handle))
+        for path, handle, status in islice(_walk(str(folder)), trees.MAX_ENTRIES)
+        if stat.S_IFMT(status.st_mode) in (*kinds, stat.S_IFLNK)
+    }
+
+
 def disk_usage_bytes(folder: Path) -> int:
     return sum(status.st_blocks * 512 for _, _, status in _walk(str(folder), skipped=frozenset()))
 
@@ -77,7 +88,11 @@ def _walk(
     """Each entry is pinned by a descriptor first, so that swapping it for a link changes nothing."""
     if not prefix:
         os.chmod(folder, 0o700)
-    for name in sorted(set(os.listdir(folder)) - skipped):
+    try:
+        names = set(os.listdir(folder))
+    except FileNotFoundError:
+        return
+    for name in sorted(names - skipped):
         try:
             handle = os.open(f"{folder}/{name}", os.O_PATH | os.O_NOFOLLOW)
         except FileNotFoundError:

@@ -66,7 +66,7 @@ async def test_a_key_that_the_provider_echoes_reaches_neither_sandbox_nor_events
     player.key = "sk-test-0123456789"
     player.endpoint.answers(500, error(f"bad header Bearer {player.key}"))
     played = await player.play(f"open('done.txt', 'w').write('{player.key}')")
-    assert played.file("done.txt") == "[secret]" and player.key not in repr(played.events)
+    assert played.file("done.txt") == "[secret]" and player.key not in repr(played.trace.events)
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,13 @@ def call(arguments, name="python"):
 
 
 async def test_state_is_kept_across_cells_and_prompts(each_tier_player):
-    battery = '[[task]]\nid = "a"\nprompts = ["first", "second"]\ngate = [{ name = "g", file = "x", matches = "^42$" }]'
+    battery = (
+        '[[task]]\nid = "a"\nprompts = ["the-task", "second"]\ngate = [{ name = "g", file = "x", matches = "^42$" }]'
+    )
     steps = ["x = 40", "def more(): return x + 2", Step(say="Kept."), "open('x', 'w').write(str(more()))"]
     played = await each_tier_player.play(*steps, battery=battery)
     assert played.result.status == "pass"
-    assert [prompt.text for prompt in played.of("prompt") if prompt.source == "task"] == ["first", "second"]
+    assert [prompt.text for prompt in played.of("prompt") if prompt.source == "task"] == ["the-task", "second"]
 
 
 async def test_cells_can_await_start_tasks_and_run_their_own_loop(each_tier_player):

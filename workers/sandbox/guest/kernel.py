@@ -8,6 +8,9 @@ import json
 import os
 import sys
 
+from .agent_api import preloaded
+from .line import Line, write_all
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -34,9 +37,11 @@ class CellFailed(Exception):
 
 
 class Kernel:
-    def __init__(self, channel: int) -> None:
+    def __init__(self, channel: int, preloaded: dict[str, object]) -> None:
         self.channel, self.pid, self.folder = channel, os.getpid(), os.getcwd()
         self.module = sys.modules["__main__"] = type(sys)("__main__")
+        self.preloaded = preloaded
+        self.module.__dict__.update(preloaded)
         self.sources: dict[str, str] = {}
         self.loop: AbstractEventLoop | None = None
         self.running = False
@@ -50,7 +55,8 @@ class Kernel:
             if os.getpid() != self.pid:
                 # A process that the cell forked has fallen off its end.
                 os._exit(0)
-            self._send({"done": status})
+            names = [name[:60] for name in list(self.module.__dict__) if name[:1] != "_" and name not in self.preloaded]
+            self._send({"done": status, "names": names[-80:]})
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         if self.running:
@@ -69,9 +75,7 @@ class Kernel:
         return message
 
     def _send(self, message: dict[str, Any]) -> None:
-        data = json.dumps(message).encode() + b"\n"
-        while data:
-            data = data[os.write(self.channel, data) :]
+        write_all(self.channel, json.dumps(message).encode() + b"\n")
 
     def run(self, source: str) -> str:
         try:
@@ -158,9 +162,7 @@ class Kernel:
             text = "".join(trace.format())
             if isinstance(error, SyntaxError) and (error.text or "").lstrip().startswith(("!", "%")):
                 text += "For shell commands, make %%bash the cell's first line. There are no other magics.\n"
-        data = text.encode(errors="backslashreplace")
-        while data:
-            data = data[os.write(2, data) :]
+        write_all(2, text.encode(errors="backslashreplace"))
 
 
 def _compiled(source: str, name: str) -> list[CodeType]:
@@ -177,7 +179,8 @@ def _is_inline(constant: object) -> bool:
 
 
 def main() -> None:
-    channel = int(sys.argv.pop())
-    os.set_inheritable(channel, False)
+    calls, channel = int(sys.argv.pop()), int(sys.argv.pop())
+    for descriptor in (calls, channel):
+        os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    Kernel(channel).serve()
+    Kernel(channel, preloaded(Line(calls))).serve()

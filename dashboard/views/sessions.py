@@ -1,0 +1,46 @@
+from typing import cast, get_args
+
+from django.contrib import messages
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.forms import SessionForm
+from dashboard.views.common import operator
+from runs.core.errors import BadInput, Refused
+from runs.core.events import Action
+from runs.models import Session
+from runs.services.sessions import instruct, launch_session
+
+
+def new_session(request: HttpRequest) -> HttpResponse:
+    person = operator(request)
+    form = SessionForm(request.POST if request.method == "POST" else None, initial=request.GET.dict())
+    if form.is_valid():
+        try:
+            return redirect(launch_session(prompt=form.cleaned_data["prompt"], launch=form.launch(person.name)))
+        except (BadInput, Refused) as error:
+            form.add_error(None, str(error))
+    return render(request, "runs/new_session.html", {"form": form}, status=400 if form.errors else 200)
+
+
+@require_POST
+def instruction(request: HttpRequest, pk: int) -> HttpResponse:
+    """The form comes back with what was typed, unless that has been sent."""
+    person, action, text = operator(request), request.POST.get("action"), request.POST.get("text", "")
+    session = get_object_or_404(Session.objects.select_related("attempt__trial__run__version"), pk=pk)
+    if action not in get_args(Action):
+        raise Http404
+    trial, problem = session.attempt.trial, ""
+    try:
+        instruct(session=session, action=cast(Action, action), author=person.name, text=text)
+    except (BadInput, Refused) as error:
+        problem = str(error)
+    if request.headers.get("HX-Request"):
+        context = {"target": session, "run": trial.run, "problem": problem, "was_sent": not problem}
+        return render(
+            request, "trials/controls.html", context | {"text": text if problem or action != "message" else ""}
+        )
+    if problem:
+        messages.warning(request, f"{problem} You wrote: {text[:2000]}" if text else problem)
+    return redirect(trial)

@@ -1,0 +1,13 @@
+from runs.core.findings import Evidence, find_all
+from runs.models import Attempt, Finding
+from runs.queries.traces import full_trace
+
+
+def derive_findings(attempt: Attempt, gates: dict[str, bool]) -> None:
+    """Call inside `ledger.writing`, once the trial has the status that it will keep."""
+    trial = attempt.trial
+    trial.findings.all().delete()
+    Finding.objects.bulk_create(
+        Finding(trial=trial, attempt_number=attempt.number, name=f.name, sentence=f.sentence, event_numbers=f.events)
+        for f in find_all(Evidence(full_trace(attempt), trial.status, gates))
+    )

@@ -1,0 +1,69 @@
+"""Sessions outside any battery, and what people ask of live sessions."""
+
+from pathlib import Path
+
+from django.db import transaction
+
+from runs.core.batteries import Battery, Task
+from runs.core.errors import BadInput, Refused
+from runs.core.events import Action
+from runs.core.text import one_line, storable
+from runs.core.trees import put_tree
+from runs.formats.fixtures import read_folder
+from runs.formats.staging import Staging
+from runs.models import Attempt, BatteryVersion, Instruction, Run, Session
+from runs.services import ledger
+from runs.services.batteries import add_tasks
+from runs.services.launch import Launch, choose_setup, start_run
+from runs.services.storage import FileStore
+
+DEFAULT_IDLE_SECONDS = 60 * 60
+MAX_TEXT_CHARACTERS = 100_000
+MAX_UNTAKEN = 20
+
+
+def launch_session(
+    *, prompt: str, launch: Launch, folder: Path | None = None, idle_seconds: float = DEFAULT_IDLE_SECONDS
+) -> Run:
+    """A run of one task that has no gates. The agent works on a copy of the folder."""
+    prompt, staging = _checked(prompt), Staging()
+    try:
+        fixture = put_tree(staging, read_folder(folder.resolve(), staging)) if folder else None
+    except (ValueError, OSError) as error:
+        raise BadInput(f"{folder}: {getattr(error, 'strerror', None) or error}.") from None
+    setup = choose_setup(launch)
+    staging.commit(FileStore())
+    task = Task(
+        id=one_line(prompt, 60) or "session", prompts=(prompt,), gates=(), fixture=fixture, idle_seconds=idle_seconds
+    )
+    with transaction.atomic():
+        digest = Battery(name="session", tasks=(task,)).digest()
+        version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults={"task_count": 1})
+        if is_new:
+            add_tasks(version, [task])
+    return start_run(version, [task], setup, launch)
+
+
+def instruct(*, session: Session, action: Action, author: str, text: str = "") -> Instruction:
+    text = _checked(text) if action == "message" else ""
+    with ledger.writing(session.attempt.trial.run_id) as run:
+        live = Session.objects.filter(outcome="running", attempt__state=Attempt.State.RUNNING)
+        if not run.is_open or not live.filter(pk=session.pk).exists():
+            raise Refused(f"The session {one_line(session.name)} has ended, so nothing was sent.")
+        if action == "cancel" and session.parent_id is None:
+            raise Refused("That is the main session. Cancel its run instead.")
+        if action == "end" and (session.parent_id or not run.is_session):
+            raise Refused("Only a session outside any battery can be ended. A battery's run can be cancelled.")
+        if action == "cancel-children" and not live.filter(parent=session).exists():
+            raise Refused(f"No child of {one_line(session.name)} is running.")
+        if session.instructions.filter(is_taken=False).count() >= MAX_UNTAKEN:
+            raise Refused("The worker has not yet taken what was sent before. Check that it is alive.")
+        return session.instructions.create(action=action, text=text, author=author)
+
+
+def _checked(text: str) -> str:
+    if not text.strip():
+        raise BadInput("The message is empty.")
+    if len(text) > MAX_TEXT_CHARACTERS:
+        raise BadInput(f"The message has {len(text):,} characters, and may have {MAX_TEXT_CHARACTERS:,}.")
+    return storable(text.replace("\r\n", "\n").strip())

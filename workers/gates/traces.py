@@ -1,0 +1,88 @@
+"""Trace gates: what the agent did, read from its events. They start no process."""
+
+import re
+from collections.abc import Iterator
+
+from runs.core.events import Compacted, GoalChanged, MessageSent
+from runs.core.gates import GateOutcome, TraceGate
+from runs.core.traces import Step, Trace
+from workers.gates.patterns import found
+
+_HERE_DOCUMENT = re.compile(r"<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n.*?^\s*\1$", re.DOTALL | re.MULTILINE)
+_LONG_STRING = re.compile(r"('''|\"\"\").*?\1", re.DOTALL)
+_NOT_A_COMMAND = re.compile(r"^\s*(#|(import|from) [\w., ]+$|(echo|cat|ls|grep|which) [^\n;&|]*$).*", re.MULTILINE)
+_STARTS_PROGRAMS = re.compile(r"subprocess|\b(system|popen|run|check_output|main)\(")
+_FAILED = re.compile(r"\b[1-9]\d* (failed|errors?)\b|^FAILED\b|\b(returncode|exit (code|status))\W{1,3}[1-9]")
+_PASSED = re.compile(r"\b[1-9]\d* passed\b|^OK\b|\b(returncode|exit (code|status))\W{1,3}0\b")
+
+
+def check_trace(gate: TraceGate, trace: Trace) -> GateOutcome:
+    checks = list(_checks(gate, trace))
+    missed = [words for holds, words in checks if not holds]
+    reason = "; ".join(missed or [words for _, words in checks])
+    return GateOutcome(
+        gate=gate,
+        status="fail" if missed else "pass",
+        reason=f"{reason[0].upper()}{reason[1:]}.",
+        output="".join(f"{'pass' if holds else 'fail'}  {words}\n" for holds, words in checks),
+    )
+
+
+def _checks(gate: TraceGate, trace: Trace) -> Iterator[tuple[bool, str]]:
+    rule, children = gate.trace, trace.children
+    figures = {
+        "children": ("children spawned", len(children)),
+        "finished": ("children finished", sum(child.outcome == "finished" for child in children)),
+        "replied": ("children that replied", sum(bool(child.replies) for child in children)),
+        "abandoned": ("children abandoned", sum(child.outcome == "abandoned" for child in children)),
+        "depth": ("depth", max((child.depth for child in children), default=0)),
+        "messages": ("messages between sessions", len(trace.of(MessageSent))),
+        "compactions": ("compactions", len(trace.of(Compacted))),
+    }
+    for key, bound in rule.model_dump(exclude_none=True).items():
+        side, _, name = key.partition("_")
+        if name in figures:
+            label, seen = figures[name]
+            holds = seen >= bound if side == "min" else seen <= bound
+            yield holds, f"{label}: {seen}, wanted at {'least' if side == 'min' else 'most'} {bound}"
+    if rule.goal_completed is not None:
+        goals = trace.of(GoalChanged)
+        status = goals[-1][1].status if goals else None
+        words = f"the goal's status is {status}" if status else "no goal was set"
+        yield (status == "complete") == rule.goal_completed, words
+    if rule.failed_then_passed:
+        yield _failed_then_passed(rule.failed_then_passed, trace)
+
+
+def _failed_then_passed(pattern: str, trace: Trace) -> tuple[bool, str]:
+    steps = sorted((step for thread in trace.threads.values() for step in thread.steps()), key=lambda s: s.call.number)
+    passes = [passed for step in steps if found(pattern, _commands(step.code)) for passed in _runs(step)]
+    if not passes:
+        return False, f"{pattern} was never seen to run"
+    if all(passes):
+        return False, f"{pattern} was never seen failing"
+    if any(passes[passes.index(False) :]):
+        return True, f"{pattern} was seen failing, and then passing"
+    return False, f"{pattern} was seen failing, but not passing afterwards"
+
+
+def _commands(code: str) -> str:
+    """A cell without the text that it only writes into files, where naming a command does not run it."""
+    if code.lstrip().startswith("%%"):
+        return _NOT_A_COMMAND.sub("", _HERE_DOCUMENT.sub(r"\2", code[:200_000]))
+    code = _NOT_A_COMMAND.sub("", _LONG_STRING.sub("", code[:200_000]))
+    return code if _STARTS_PROGRAMS.search(code) else ""
+
+
+def _runs(step: Step) -> Iterator[bool]:
+    """Whether each run in a cell passed. A cell can end well though its command failed, so its output counts too."""
+    if step.result.status == "blocked":
+        return
+    lines = step.result.text.splitlines()
+    marks = [not _FAILED.search(line) for line in lines if _FAILED.search(line) or _PASSED.search(line)]
+    yield from marks
+    if step.result.status != "ok":
+        yield False
+    elif not marks:
+        # The last line is the cell's value, which is the exit status if it called os.system.
+        yield not re.fullmatch(r"[1-9]\d*", lines[-1] if lines and "system(" in step.code else "")

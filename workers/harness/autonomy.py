@@ -1,0 +1,61 @@
+"""Autonomous mode: failing gates go back to the agent until they pass or a limit is reached."""
+
+from asyncio import to_thread
+
+from runs.core.events import GatesTried
+from runs.core.gates import FileGate, GateOutcome, PytestGate, RunGate
+from runs.core.text import count, shorten
+from workers.gates.files import check_file
+from workers.gateway.budget import LimitHit
+from workers.harness.prompts import prompt
+from workers.harness.session import Session
+from workers.sandbox.workspace import outline
+
+# Shares of the budget at which missing files are pointed out, looking this many calls ahead.
+REMIND_AT, CALLS_AHEAD = (0.6, 0.9), 2
+OUTPUT_HEAD, OUTPUT_TAIL = 1000, 3000
+
+
+class Autonomy:
+    def __init__(self, session: Session) -> None:
+        self._session, self._setting = session, session.setting
+        self._task = session.setting.assignment.task
+        self._rounds = 0
+        self._marks = list(REMIND_AT)
+        session.before_call.append(self._point_out_missing_files)
+
+    async def send_back_failures(self) -> bool:
+        """Call it when the tree is quiet. True if the agent has been given failures to mend."""
+        with self._setting.clock.paused():
+            outcomes = await self._setting.try_gates()
+        failed = [outcome for outcome in outcomes if outcome.status == "fail"]
+        passed = tuple(outcome.gate.name for outcome in outcomes if outcome.status == "pass")
+        self._session.emit(GatesTried(passed=passed, failed=tuple(outcome.gate.name for outcome in failed)))
+        # The agent can do nothing about a gate that cannot run.
+        if not failed or len(failed) + len(passed) < len(outcomes):
+            return False
+        most = self._setting.assignment.limits.max_rounds
+        if self._rounds >= most:
+            raise LimitHit("rounds", f"The gates still failed after going back to the agent {count(most, 'time')}.")
+        self._rounds += 1
+        failures = "\n\n".join(map(self._feedback, failed))
+        self._session.tell(prompt("gates_failed", round=self._rounds, most=most, failures=failures), "gates")
+        return True
+
+    def _feedback(self, outcome: GateOutcome) -> str:
+        # Every gate that executes has the hidden files laid over it, so its output could quote them.
+        if self._task.hidden and isinstance(outcome.gate, RunGate | PytestGate):
+            return prompt("hidden_gate_failed", name=outcome.gate.name)
+        output = shorten(outcome.output, OUTPUT_HEAD, OUTPUT_TAIL) if not isinstance(outcome.gate, FileGate) else ""
+        return f'Gate "{outcome.gate.name}" ({outcome.gate.describe()}) failed. {outcome.reason}\n{output}'.strip()
+
+    async def _point_out_missing_files(self) -> None:
+        share = self._setting.gateway.budget.share_spent(self._session.context.tokens, CALLS_AHEAD)
+        if not self._marks or share < self._marks[0]:
+            return
+        self._marks = [mark for mark in self._marks if mark > share]
+        tree = await to_thread(outline, self._setting.policy.workspace)
+        wanted = [gate.model_copy(update={"matches": None}) for gate in self._task.gates if isinstance(gate, FileGate)]
+        missing = [gate for gate in wanted if check_file(gate, tree, self._setting.store).status != "pass"]
+        if missing:
+            self._session.tell(prompt("files_missing", files="; ".join(" or ".join(g.file) for g in missing)), "gates")

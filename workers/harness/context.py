@@ -1,0 +1,124 @@
+"""A session's conversation: its size, and compacting it when it nears the model's limit."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from runs.core.endpoints import ModelChoice
+from runs.core.events import Compacted
+from runs.core.text import shorten
+from workers.gateway.faults import ContextOverflow
+from workers.gateway.messages import Answer, Assistant, Message, Request, ToolOutput, User
+from workers.harness.prompts import prompt
+from workers.harness.setting import Setting
+
+# Code and logs have shorter tokens than prose, and guessing high is the safe side.
+CHARACTERS_PER_TOKEN = 3
+RESERVE_TOKENS, KEPT_TOKENS = 16_384, 20_000
+SMALLEST_TRANSCRIPT = 500
+
+Cause = Literal["near-limit", "overflow", "asked"]
+
+
+class Context:
+    def __init__(self, setting: Setting, session: str, model: ModelChoice, system: str) -> None:
+        self._setting, self._session, self._model = setting, session, model
+        self.system = system
+        self.messages: list[Message] = []
+        self.window = model.settings.context_window
+        # What the provider last measured, and an estimate for what has been added since.
+        self.tokens = len(system) // CHARACTERS_PER_TOKEN
+        self._assignments: list[str] = []
+
+    def add(self, message: Message, is_assignment: bool = False) -> None:
+        """Assignments survive compaction word for word."""
+        self.tokens += _size([message])
+        if isinstance(message, User):
+            self._assignments += [message.text] if is_assignment else []
+            # Some servers insist that roles alternate.
+            if self.messages and isinstance(last := self.messages[-1], User):
+                self.messages.pop()
+                message = User(f"{last.text}\n\n{message.text}")
+        self.messages.append(message)
+
+    def add_answer(self, answer: Answer) -> None:
+        self.add(answer.message)
+        if answer.tokens:
+            self.tokens = answer.tokens.input + answer.tokens.output
+
+    def is_near_limit(self) -> bool:
+        """Not if so little could be dropped that the next call would compact again."""
+        if self.window is None:
+            return False
+        reserve = min(max(RESERVE_TOKENS, self._model.settings.max_output_tokens or 0), self.window // 4)
+        if self.tokens <= self.window - reserve:
+            return False
+        return _size(self.messages[1 : self._cut(self._kept_tokens())]) > self.window // 20
+
+    def note_overflow(self) -> None:
+        self.window = min(self.window or self.tokens, self.tokens)
+
+    async def compact(self, cause: Cause, state: str, instructions: str = "", keep_recent: bool = True) -> bool:
+        """Replace all but the latest steps with a summary. False if there is nothing to replace."""
+        cut = self._cut(self._kept_tokens() if keep_recent else 0)
+        if cut <= 1:
+            # All of it is recent. The last step stays if there is another, since the model may be in the middle of it.
+            cut = max(self._turn_starts()[1:], default=len(self.messages))
+        if cut <= 1:
+            return False
+        before, older, recent = self.tokens, self.messages[:cut], self.messages[cut:]
+        summary = await self._summarise(older, instructions)
+        notes = prompt("compacted", summary=summary, state=state)
+        self.messages = [User("\n\n".join([*self._assignments, notes])), *recent]
+        self.tokens = len(self.system) // CHARACTERS_PER_TOKEN + _size(self.messages)
+        self._setting.emit(
+            self._session, Compacted(cause=cause, tokens_before=before, tokens_after=self.tokens, text=notes)
+        )
+        return True
+
+    def _kept_tokens(self) -> int:
+        return min(KEPT_TOKENS, (self.window or 4 * KEPT_TOKENS) // 4)
+
+    def _turn_starts(self) -> list[int]:
+        return [index for index, message in enumerate(self.messages) if isinstance(message, Assistant)]
+
+    def _cut(self, kept_tokens: int) -> int:
+        """Where the kept part starts. That is always at a reply, so no tool result loses its call."""
+        cut, size = len(self.messages), 0
+        for start in reversed(self._turn_starts()):
+            size += _size(self.messages[start:cut])
+            if size > kept_tokens:
+                break
+            cut = start
+        return cut
+
+    async def _summarise(self, messages: Sequence[Message], instructions: str) -> str:
+        transcript = "\n\n".join(map(_as_text, messages))
+        room = min(len(transcript), (self.window or len(transcript)) * CHARACTERS_PER_TOKEN * 2 // 3)
+        # A summary may take a tenth of the window, or it would leave no room to work.
+        longest = max(1000, (self.window or 10**6) * CHARACTERS_PER_TOKEN // 10)
+        while True:
+            text = prompt(
+                "summarise", transcript=shorten(transcript, room // 2, room - room // 2), instructions=instructions
+            )
+            request = Request(prompt("summariser", words=min(800, longest // 8)), [User(text)])
+            try:
+                answer = await self._setting.gateway.call(self._session, self._model, request, "compaction")
+            except ContextOverflow:
+                if (room := room // 2) < SMALLEST_TRANSCRIPT:
+                    raise
+            else:
+                return shorten(answer.message.text.strip() or transcript, longest // 2, longest // 2)
+
+
+def _as_text(message: Message) -> str:
+    if isinstance(message, User):
+        return f"[user]\n{message.text}"
+    if isinstance(message, ToolOutput):
+        return f"[output]\n{shorten(message.text, 1500, 1500)}"
+    return "\n".join(["[agent]", message.text, *(shorten(call.code, 3000, 1000) for call in message.tool_calls)])
+
+
+def _size(messages: Sequence[Message]) -> int:
+    calls = (call for message in messages if isinstance(message, Assistant) for call in message.tool_calls)
+    characters = sum(len(message.text) + 20 for message in messages) + sum(len(call.arguments) for call in calls)
+    return characters // CHARACTERS_PER_TOKEN

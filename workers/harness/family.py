@@ -1,0 +1,165 @@
+"""A tree of sessions: spawning children, running them within their limits, and ending them with true outcomes."""
+
+import asyncio
+import math
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from runs.core.endpoints import ModelChoice
+from runs.core.errors import AttemptError, PassingFault, RunFault
+from runs.core.events import Outcome, SessionEnded, SessionResumed
+from runs.core.text import one_line, shorten
+from runs.core.values import show_duration
+from workers.gateway.budget import LimitHit
+from workers.harness.member import Letter, Member, Role
+from workers.harness.prompts import prompt
+from workers.harness.setting import Declined, Setting
+
+ROOT = "main"
+ANSWER_HEAD, ANSWER_TAIL = 12_000, 4_000
+# A child's time ends a little before its parent's, so that the parent can still act on it.
+SHARE_OF_PARENTS_TIME = 0.9
+
+
+class Family:
+    def __init__(self, setting: Setting, handle: Callable[[Member, str, dict[str, Any]], Awaitable[object]]) -> None:
+        self.setting, self._handle = setting, handle
+        self.policy = setting.assignment.delegation
+        self.root = Member(setting, Role(ROOT, ROOT, setting.assignment.model), None, handle)
+        self.members = {ROOT: self.root}
+        # Set if something happens in a child that must end the whole attempt.
+        self.breakdown: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        # Set if a child failed through the provider's fault, so that the agent is not blamed for what follows.
+        self.provider_fault: PassingFault | None = None
+        self._lives: dict[Member, asyncio.Task[None]] = {}
+        self._releases: dict[Member, asyncio.Task[None]] = {}
+        self._seconds_used: dict[Member, float] = {}
+        self._due: dict[Member, float] = {}
+
+    def spawn(self, parent: Member, text: str, name: str | None, model: ModelChoice, read_only: bool) -> Member:
+        key = f"sub-{secrets.token_hex(4)}"
+        name = name or f"subagent-{'-'.join(re.findall(r'[a-z0-9]+', text[:100].lower()))[:30]}-{key[4:]}"
+        self._admit(parent, name)
+        role = Role(key, name, model, read_only or parent.role.read_only or self.policy.read_only)
+        child = self.members[key] = Member(self.setting, role, parent, self._handle)
+        child.is_listed = True
+        parent.children.append(child)
+        child.session.tell(text, "task", parent.key)
+        self._lives[child] = asyncio.create_task(self._live(child, parent))
+        return child
+
+    def _admit(self, parent: Member, name: str) -> None:
+        if parent.outcome != "running":
+            raise Declined("This session has ended.")
+        if parent.depth >= self.policy.max_depth:
+            raise Declined(f"The depth limit of {self.policy.max_depth} is reached, so do this part yourself.")
+        if any(child.name == name for child in parent.listed_children):
+            raise Declined(f'You already have a child called "{name}". Choose another name, or message that one.')
+        if len(self.members) > self.policy.max_children:
+            raise Declined(f"The limit of {self.policy.max_children} children in this tree is reached.")
+
+    def deliver(self, receiver: Member, letter: Letter) -> None:
+        """A child that has finished is woken."""
+        receiver.post(letter)
+        if receiver.outcome == "finished" and receiver.parent:
+            receiver.outcome, receiver.has_replied = "running", False
+            receiver.session.emit(SessionResumed())
+            self._lives[receiver] = asyncio.create_task(self._live(receiver, receiver.parent))
+
+    def end(self, member: Member, outcome: Outcome, reason: str = "", tell_parent: bool = True) -> None:
+        """Takes effect at once, for its descendants too. `quiet` waits until their processes are gone."""
+        if member.outcome != "running":
+            return
+        member.outcome, member.end_reason = outcome, reason
+        inherited: Outcome = "abandoned" if outcome in ("finished", "abandoned") else "cancelled"
+        self.end_children(member, "timed-out" if outcome == "timed-out" else inherited, _why_orphaned(member))
+        life = self._lives.pop(member, None)
+        if life and life is not asyncio.current_task():
+            life.cancel()
+        member.session.emit(SessionEnded(outcome=outcome, reason=reason))
+        self._releases[member] = asyncio.create_task(self._release(member, life, self._releases.get(member)))
+        if member.parent:
+            if tell_parent and (letter := _result(member, member.parent)):
+                member.parent.post(letter)
+            member.parent.notify()
+
+    def end_children(self, parent: Member, outcome: Outcome, reason: str) -> None:
+        for child in parent.running_children:
+            self.end(child, outcome, reason, tell_parent=False)
+
+    async def quiet(self, member: Member | None = None) -> None:
+        """Wait until the sessions that have ended, at or under this one, have no process left."""
+        ended = [task for each, task in self._releases.items() if member is None or _is_under(each, member)]
+        await asyncio.shield(asyncio.gather(*ended))
+
+    async def _live(self, child: Member, parent: Member) -> None:
+        try:
+            if child in self._releases:
+                await asyncio.shield(self._releases[child])
+            async with parent.child_slots:
+                await self._converse_in_time(child, parent)
+        except LimitHit as hit:
+            outcomes: dict[str, Outcome] = {"time": "timed-out", "context": "failed"}
+            self.end(child, outcomes.get(hit.limit, "cancelled"), str(hit))
+        except Exception as error:
+            self._note_fault(child, error)
+            self.end(child, "failed", str(error))
+        else:
+            self.end(child, "finished")
+
+    async def _converse_in_time(self, child: Member, parent: Member) -> None:
+        clock, used = self.setting.clock, self._seconds_used.get(child, 0)
+        began = clock.seconds
+        allowed = min(
+            self.policy.child_timeout - used, (self._due.get(parent, math.inf) - began) * SHARE_OF_PARENTS_TIME
+        )
+        self._due[child] = began + allowed
+        try:
+            async with clock.limit(allowed):
+                await child.converse()
+        except TimeoutError:
+            raise LimitHit("time", f"Its time limit of {show_duration(max(0, used + allowed))} was reached.") from None
+        finally:
+            self._seconds_used[child] = used + clock.seconds - began
+
+    def _note_fault(self, child: Member, error: Exception) -> None:
+        # A model that the agent chose for itself may well not exist, and that is no reason to stop the run.
+        is_runs_model = str(child.role.model) in map(
+            str, [self.root.role.model, *self.setting.assignment.tiers.values()]
+        )
+        if isinstance(error, PassingFault):
+            self.provider_fault = PassingFault(
+                f"The child {child.name} failed through no fault of the agent's. {error}"
+            )
+        elif (
+            not isinstance(error, AttemptError) or (isinstance(error, RunFault) and is_runs_model)
+        ) and not self.breakdown.done():
+            self.breakdown.set_exception(error)
+
+    async def _release(self, member: Member, *earlier: "asyncio.Task[None] | None") -> None:
+        await asyncio.gather(*filter(None, earlier), return_exceptions=True)
+        await member.session.kernel.release()
+
+
+def _is_under(member: Member | None, ancestor: Member) -> bool:
+    return member is not None and (member is ancestor or _is_under(member.parent, ancestor))
+
+
+def _why_orphaned(parent: Member) -> str:
+    if parent.outcome == "finished":
+        return f"{parent.name} ended without waiting for it."
+    return f"{parent.name} was stopped. {parent.end_reason}".strip()
+
+
+def _result(child: Member, parent: Member) -> Letter | None:
+    """What a parent is told when a child ends. A child that has reported is news only if it was the last."""
+    if child.outcome != "finished":
+        text = prompt("child_stopped", name=child.name, outcome=child.outcome, reason=one_line(child.end_reason, 600))
+    elif not child.has_replied:
+        answer = shorten(child.session.last_answer, ANSWER_HEAD, ANSWER_TAIL) or "(nothing)"
+        text = prompt("child_silent", name=child.name, answer=answer)
+    else:
+        return None if parent.running_children else Letter("result", child.key, "")
+    return Letter("result", child.key, text)

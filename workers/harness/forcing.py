@@ -1,0 +1,24 @@
+"""Forcing a first delegation: the root's other cells are blocked until it has spawned a child, up to a cap."""
+
+import re
+
+from workers.harness.member import Member
+from workers.harness.prompts import prompt
+from workers.harness.tool import Cell
+
+_SPAWNS = re.compile(r"\brlm(\.run)?\s*\(")
+
+
+class Forcing:
+    def __init__(self, root: Member) -> None:
+        self._root, self._policy = root, root.setting.assignment.delegation
+        self._blocks = 0
+        root.session.objection = self._object
+
+    def _object(self, cell: Cell) -> str | None:
+        policy = self._policy
+        is_due = not self._root.children and self._root.session.context.tokens >= policy.force_above_tokens
+        if not is_due or self._blocks >= policy.max_blocks or _SPAWNS.search(cell.code):
+            return None
+        self._blocks += 1
+        return prompt("delegate_first")

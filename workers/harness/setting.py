@@ -1,0 +1,31 @@
+"""What all sessions of an attempt share."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from runs.core.attempts import Assignment
+from runs.core.events import Emit
+from runs.core.gates import GateOutcome
+from runs.core.trees import Store
+from workers.gateway.clock import AgentClock
+from workers.gateway.gateway import Gateway
+from workers.sandbox.policy import Policy
+
+
+class Declined(Exception):
+    """The harness will not do what a cell asked. The cell gets the message as a RuntimeError."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    assignment: Assignment
+    gateway: Gateway
+    policy: Policy
+    store: Store
+    emit: Emit
+    # Runs the task's gates on the workspace as it is now.
+    try_gates: Callable[[], Awaitable[tuple[GateOutcome, ...]]]
+
+    @property
+    def clock(self) -> AgentClock:
+        return self.gateway.budget.clock

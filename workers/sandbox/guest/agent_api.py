@@ -1,0 +1,91 @@
+"""The names that are preloaded in a kernel. They match Prime Agent's, so that prompts written for it work unchanged."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from .line import Line
+
+
+class RLMSpawnHandle(SimpleNamespace):
+    """It shows that a child was admitted. It is never the child's answer."""
+
+
+class RLMSubagent(SimpleNamespace):
+    pass
+
+
+class RLMModel(SimpleNamespace):
+    pass
+
+
+def _name_of(child: object) -> object:
+    return getattr(child, "rlm_child_id", child)
+
+
+class _Api:
+    def __init__(self, line: Line) -> None:
+        self._ask = line.ask
+
+
+class Rlm(_Api):
+    async def __call__(self, prompt: str, **options: Any) -> RLMSpawnHandle:
+        """Start a child and return at once. Options: name, model, thinking, read_only."""
+        return RLMSpawnHandle(**await self._ask("spawn", prompt=prompt, **options))
+
+    run = __call__
+
+    async def list_subagents(self) -> list[RLMSubagent]:
+        return [RLMSubagent(**child) for child in await self._ask("list_subagents")]
+
+    async def wait(self, *children: Any, timeout: float | None = None) -> list[RLMSubagent]:
+        """Wait until these children, or all of them, have ended."""
+        named = [_name_of(one) for child in children for one in (child if isinstance(child, list | tuple) else [child])]
+        return [RLMSubagent(**child) for child in await self._ask("wait", children=named, timeout=timeout)]
+
+    async def delete_subagent(self, child: Any) -> RLMSubagent:
+        return RLMSubagent(**await self._ask("delete_subagent", child=_name_of(child)))
+
+    async def find_models(self, query: str = "", limit: int = 8) -> list[RLMModel]:
+        return [RLMModel(**model) for model in await self._ask("find_models", query=query, limit=limit)]
+
+
+class AgentMessage(_Api):
+    async def send(self, text: str, broadcast: str | None = None, **receiver: Any) -> Any:
+        """Options: receiver_role (parent, child or sibling) and receiver_name. send("all", text) reaches them all."""
+        if broadcast is not None and text != "all":
+            raise RuntimeError("Name the receiver by keyword: send(text, receiver_role='child', receiver_name='a').")
+        if broadcast is not None:
+            return await self._ask("broadcast", text=broadcast)
+        return await self._ask("send", text=text, **{key: _name_of(value) for key, value in receiver.items()})
+
+    async def list_agents(self) -> Any:
+        return await self._ask("list_agents")
+
+
+class Goal(_Api):
+    async def create(self, objective: str, token_budget: int | None = None) -> Any:
+        return await self._ask("create_goal", objective=objective, token_budget=token_budget)
+
+    async def get(self) -> Any:
+        return await self._ask("get_goal")
+
+    async def complete(self) -> Any:
+        return await self._ask("complete_goal")
+
+
+class Compact(_Api):
+    async def status(self) -> Any:
+        return await self._ask("compaction_status")
+
+    async def run(self, instructions: str | None = None) -> Any:
+        """It happens after this cell."""
+        return await self._ask("compact", instructions=instructions)
+
+
+def preloaded(line: Line) -> dict[str, object]:
+    return {"rlm": Rlm(line), "agent_message": AgentMessage(line), "goal": Goal(line), "compact": Compact(line)}
