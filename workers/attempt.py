@@ -12,9 +12,9 @@ from runs.core.attempts import Assignment, AttemptResult, Instruction
 from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
 from runs.core.events import Body, Event, Notice
 from runs.core.gates import GateOutcome, TraceGate, judge
-from runs.core.text import count
+from runs.core.text import count, listing
 from runs.core.traces import Trace
-from runs.core.trees import Store, Tree, put_tree
+from runs.core.trees import Store, Tree, put_tree, shown_path
 from workers.gates.grading import Grading
 from workers.gateway.access import Access
 from workers.gateway.budget import Budget
@@ -24,7 +24,7 @@ from workers.harness.family import ROOT
 from workers.harness.setting import Setting
 from workers.sandbox.areas import area_in
 from workers.sandbox.policy import Policy
-from workers.sandbox.workspace import WorkspaceTooLarge, capture
+from workers.sandbox.workspace import WorkspaceTooLarge, capture_what_fits
 from workers.workbench import Workbench, lay_out
 
 logger = logging.getLogger(__name__)
@@ -48,8 +48,6 @@ class Attempt:
         try:
             with area_in(self.bench.work_folder) as area:
                 await self._carry_out(area)
-        except WorkspaceTooLarge as error:
-            result.status, result.reason, result.limit = "fail", str(error), "disk"
         except AttemptError as error:
             result.status, result.reason = "error", str(error)
             if isinstance(error, NoSandbox):
@@ -86,7 +84,7 @@ class Attempt:
             ending = await self._run_agent(policy, start)
         except BaseException:
             # What the agent left is worth reading, however the attempt ended.
-            with suppress(WorkspaceTooLarge, OSError):
+            with suppress(OSError):
                 await self._store_workspace(policy)
             raise
         result.limit = ending.limit
@@ -116,12 +114,16 @@ class Attempt:
 
     async def _try_gates(self, policy: Policy, start: Tree) -> tuple[GateOutcome, ...]:
         """In an area of their own, since the agent's kernel is alive and must not see hidden files."""
-        workspace = await asyncio.to_thread(capture, self.store, policy.workspace)
+        workspace, _ = await asyncio.to_thread(capture_what_fits, self.store, policy.workspace)
         with area_in(self.bench.work_folder) as area:
             apart = replace(policy, area=area, workspace=area / "workspace")
             return await Grading(self.assignment.task, self.store, apart, start, workspace, self._trace).all_gates()
 
     async def _store_workspace(self, policy: Policy) -> Tree:
-        tree = await asyncio.to_thread(capture, self.store, policy.workspace)
+        tree, left_out = await asyncio.to_thread(capture_what_fits, self.store, policy.workspace)
+        if left_out:
+            self.result.limit = self.result.limit or "disk"
+            names = listing(map(shown_path, left_out))
+            self._emit(ROOT, Notice(text=f"{WorkspaceTooLarge()} It was stored and graded without {names}."))
         self.result.final_tree = put_tree(self.store, tree)
         return tree

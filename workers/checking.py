@@ -30,7 +30,7 @@ class TaskCheck:
     task: str
     status: Status
     reason: str
-    # The gates behind a status of wrong or error.
+    # The gates behind any status but proven.
     gates: tuple[GateOutcome, ...] = ()
 
 
@@ -85,7 +85,9 @@ async def _prove(task: Task, store: Store, policy: Policy) -> TaskCheck:
     untried = "" if gates == task.gates else " Its trace gates were not tried."
     task = task.model_copy(update={"gates": gates})
     if task.solution is None:
-        return TaskCheck(task.id, "unproven", "It fails untouched, but has no solution to show that it can pass.")
+        return TaskCheck(
+            task.id, "unproven", f"It has no solution to show that it can pass. Untouched, {reason}", untouched
+        )
     solved = await Grading(
         task, store, policy, start, await _solve(task, task.solution, store, policy, start)
     ).all_gates()

@@ -55,7 +55,7 @@ def init_battery(folder: Path) -> None:
 @stored.command("add")
 def add_battery(folder: Path) -> None:
     """Store a battery without running it, so that the dashboard can start it."""
-    source = read_battery(folder)
+    source = _read(folder)
     open_data_folder()
     from runs.services.batteries import store_battery
 
@@ -92,11 +92,18 @@ def check(
 
 def open_battery(typed: str) -> "BatterySource | BatteryVersion":
     """A path wins over a stored name, unless it is a folder with no battery in it."""
-    source = read_battery(Path(typed)) if find_battery_file(Path(typed)) else None
+    source = _read(Path(typed)) if find_battery_file(Path(typed)) else None
     open_data_folder()
     from runs.queries.lookups import find_battery
 
     return source or find_battery(typed)
+
+
+def _read(path: Path) -> BatterySource:
+    source = read_battery(path)
+    for note in source.files.notes:
+        output.note(note)
+    return source
 
 
 async def _check_all(tasks: Sequence[Task], files: Source, sandboxed: bool) -> "list[TaskCheck]":

@@ -1,8 +1,9 @@
 """The `tackroom` command. Modules that need Django import it inside their commands, after `open_data_folder`."""
 
+import io
 import os
 import sys
-from typing import NoReturn
+from typing import NoReturn, cast
 
 import typer
 from django.db import DatabaseError
@@ -24,12 +25,14 @@ for module in (serving, runs, sessions, batteries, agents, people, doctor):
 
 
 def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, stream).reconfigure(errors="replace")
     output.mode.json = "--json" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--json"]
     try:
         status = app(arguments or ["--help"], prog_name="tackroom", standalone_mode=False) or 0
     except typer.TyperException as error:
-        status = output.failure(f"{error.format_message()} See `tackroom --help`.", BAD_INPUT)
+        status = output.failure(f"{error.format_message().rstrip('.')}. See `tackroom --help`.", BAD_INPUT)
     except BadInput as error:
         status = output.failure(str(error), BAD_INPUT)
     except (Refused, RunFault) as error:

@@ -69,6 +69,8 @@ class PytestGate(Frozen):
 
     @model_validator(mode="after")
     def _one_expectation(self) -> Self:
+        if any(re.search(r"(^| )--?[a-z]", target) for target in self.pytest):
+            raise ValueError('key "pytest": it takes paths and no options. Use a list for several, or a run gate')
         if self.expect == "red" and self.min_passed != 1:
             raise ValueError('min_passed and expect = "red" contradict each other. Keep one')
         return self

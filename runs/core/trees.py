@@ -4,7 +4,7 @@ import io
 import json
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, Literal, NamedTuple, Protocol
 
 MAX_ENTRIES = 50_000
@@ -29,11 +29,14 @@ class Store(Source, Protocol):
     def put(self, content: IO[bytes]) -> Blob: ...
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Entry:
     kind: Literal["file", "program", "link", "folder"]
     # A file's digest, or a link's target.
     content: str = ""
     size: int = 0
+    # Kept for workspaces, where tools such as make go by it. Zero means the time of restoring.
+    modified_ns: int = field(default=0, compare=False)
 
     @property
     def is_file(self) -> bool:
@@ -61,7 +64,8 @@ def read_text(store: Source, digest: str, limit: int = -1) -> str:
 
 
 def put_tree(store: Store, tree: Tree) -> str:
-    return put_bytes(store, json.dumps(tree, sort_keys=True).encode())
+    rows = {path: [e.kind, e.content, e.size, *filter(None, [e.modified_ns])] for path, e in tree.items()}
+    return put_bytes(store, json.dumps(rows, sort_keys=True).encode())
 
 
 def read_tree(store: Source, digest: str | None) -> Tree:

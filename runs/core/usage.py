@@ -74,7 +74,9 @@ def show_dollars(amount: float) -> str:
 
 
 def show_cost(usage: Tally) -> str:
-    return "unknown" if usage.cost_usd is None else _at_least(usage) + show_dollars(usage.cost_usd)
+    if usage.cost_usd is None:
+        return "unknown"
+    return "≥$0.00" if usage.cut_calls and usage.cost_usd < 0.0001 else _at_least(usage) + show_dollars(usage.cost_usd)
 
 
 def show_tokens(usage: Tally) -> str:

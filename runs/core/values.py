@@ -57,6 +57,12 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
+def _within_a_year(seconds: float) -> float:
+    if seconds > MAX_SECONDS:
+        raise ValueError("may be at most a year")
+    return seconds
+
+
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -106,6 +112,6 @@ Text = Annotated[str, BeforeValidator(lambda value: storable(value) if isinstanc
 Filled = Annotated[str, AfterValidator(_filled)]
 Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_label), AfterValidator(_printable)]
 InnerPath = Annotated[Filled, AfterValidator(_inner_path)]
-Seconds = Annotated[float, Field(gt=0, le=MAX_SECONDS), BeforeValidator(parse_duration)]
+Seconds = Annotated[float, Field(gt=0), AfterValidator(_within_a_year), BeforeValidator(parse_duration)]
 Count = Annotated[int, Field(ge=0, le=10**12), Number]
 Positive = Annotated[int, Field(ge=1, le=10**12), Number]

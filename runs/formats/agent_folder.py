@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runs.core.agents import SETTINGS_FILE, AgentSettings, AgentState
@@ -43,7 +43,7 @@ def read_agent_folder(folder: Path) -> AgentSource:
         text = read_text_file(path, MAX_FILE_BYTES)
         if name.lower() == SETTINGS_FILE:
             settings = validate(AgentSettings, parse_toml(text, path), path)
-        tree[name] = staging.add_file(path)._replace(kind="file")
+        tree[name] = replace(staging.add_file(path), kind="file")
     return AgentSource(folder, tree, settings, staging)
 
 

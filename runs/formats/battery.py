@@ -1,6 +1,7 @@
 """Reading a battery's folder into a `Battery`. Nothing is stored until all of it has been read."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from runs.core.errors import BadInput
 from runs.core.text import suggest
 from runs.core.trees import put_bytes, put_tree
 from runs.formats.battery_schema import PROMPT_KEYS, BatteryFile, TaskEntry
-from runs.formats.fixtures import read_folder
+from runs.formats.fixtures import read_fixture, read_overlay
 from runs.formats.staging import Staging
 from runs.formats.toml import parse_toml, problems, read_text_file, validate
 
@@ -159,12 +160,13 @@ class _Reader:
         if not path.is_dir():
             raise ValueError(f'"{path.name}" is not a folder. Put the file in a folder and name that')
         if (path, is_fixture) not in self.folders:
-            tree = read_folder(path, self.staging, self.withheld if is_fixture else ())
+            tree = read_fixture(path, self.staging, self.withheld) if is_fixture else read_overlay(path, self.staging)
             self.folders[path, is_fixture] = put_tree(self.staging, tree)
         return self.folders[path, is_fixture]
 
     def _solution(self, path: Path) -> Solution:
         if path.is_dir():
             return Solution(kind="folder", content=self._folder(path))
-        digest = put_bytes(self.staging, read_text_file(path).encode())
-        return Solution(kind="python" if path.suffix.lower() == ".py" else "bash", content=digest)
+        text = read_text_file(path)
+        is_python = path.suffix.lower() == ".py" or re.match(r"#!.*python", text)
+        return Solution(kind="python" if is_python else "bash", content=put_bytes(self.staging, text.encode()))

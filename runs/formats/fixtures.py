@@ -3,23 +3,52 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from runs.core import trees
-from runs.core.trees import Entry, Tree
+from runs.core.trees import Entry, Tree, read_text
 from runs.formats.staging import Staging
 
-_ENV_FILE = re.compile(r"(?i)\.envrc|.*\.env|\.env[._-](?!(example|sample|template)$).*")
+_ENV_FILE = re.compile(r"\.envrc|.*\.env|\.env[._-].*", re.IGNORECASE)
+_HOLDS_NO_SECRETS = re.compile(r"example|sample|template|test", re.IGNORECASE)
 
 
-def read_folder(root: Path, staging: Staging, withheld: Collection[Path] = ()) -> Tree:
-    """A folder's tree, without `withheld` paths, .env files, caches or virtual environments.
+def read_fixture(root: Path, staging: Staging, withheld: Collection[Path] = ()) -> Tree:
+    """A folder for an agent: without .env files or `withheld` paths, or a git history that holds them.
 
-    Raises ValueError for a link that leaves the folder, or a folder past the size limits.
+    What a person might not expect to be left out is added to `staging.notes`.
     """
     left_out = {path for path in withheld if path != root and path.is_relative_to(root)}
-    # The history of a folder that holds hidden files holds them too.
-    left_out |= {parent / ".git" for path in left_out for parent in path.parents}
+    found = _listed(root, left_out)
+    secrets = {
+        p for p in found if _ENV_FILE.fullmatch(p.name) and not _HOLDS_NO_SECRETS.search(p.name) and not p.is_dir()
+    }
+    histories = {parent / ".git" for path in left_out for parent in path.parents} & set(found)
+    histories |= {git for git in found if git.name == ".git" and any(_tracks(git, secret) for secret in secrets)}
+    staging.notes += [f"{path} is left out of the workspace, since it may hold secrets." for path in sorted(secrets)]
+    staging.notes += [
+        f"{git} is left out of the workspace, since it holds files that are." for git in sorted(histories)
+    ]
+    return _tree(root, [p for p in found if p not in secrets and histories.isdisjoint([p, *p.parents])], staging)
+
+
+def read_overlay(root: Path, staging: Staging) -> Tree:
+    """Hidden files or a solution. A script can be run even if the system that saved it has no execute bit."""
+    tree = dict(_tree(root, _listed(root, ()), staging))
+    for path, entry in tree.items():
+        if entry.kind == "file" and read_text(staging, entry.content, 2) == "#!":
+            tree[path] = replace(entry, kind="program")
+    return tree
+
+
+def _tracks(git: Path, path: Path) -> bool:
+    index = git / "index"
+    return path.is_relative_to(git.parent) and index.is_file() and os.fsencode(path.name) + b"\0" in index.read_bytes()
+
+
+def _listed(root: Path, left_out: Collection[Path]) -> list[Path]:
+    """Without caches and virtual environments. Raises ValueError past the size limits, before any file is read."""
     found: list[Path] = []
     size = 0
     for path in _walk(root, left_out):
@@ -28,19 +57,22 @@ def read_folder(root: Path, staging: Staging, withheld: Collection[Path] = ()) -
         depth = len(path.parts) - len(root.parts)
         if len(found) > trees.MAX_ENTRIES or size > trees.MAX_BYTES or depth > trees.MAX_DEPTH:
             raise ValueError(f"the folder is past the limit of {trees.SIZE_LIMITS}. Name a smaller one")
-    return {path.relative_to(root).as_posix(): _entry(path, root, staging) for path in found}
+    return found
 
 
 def _walk(folder: Path, left_out: Collection[Path]) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if path in left_out or path.name in trees.CACHE_FOLDERS:
             continue
-        if path.is_dir() and not path.is_symlink():
-            if not (path / "pyvenv.cfg").exists():
-                yield path
-                yield from _walk(path, left_out)
-        elif (path.is_symlink() or path.is_file()) and not _ENV_FILE.fullmatch(path.name):
+        if path.is_symlink() or path.is_file():
             yield path
+        elif path.is_dir() and not (path / "pyvenv.cfg").exists():
+            yield path
+            yield from _walk(path, left_out)
+
+
+def _tree(root: Path, paths: list[Path], staging: Staging) -> Tree:
+    return {path.relative_to(root).as_posix(): _entry(path, root, staging) for path in paths}
 
 
 def _entry(path: Path, root: Path, staging: Staging) -> Entry:

@@ -14,6 +14,8 @@ class Staging:
 
     def __init__(self) -> None:
         self._sources: dict[str, Path | bytes] = {}
+        # For the person: what was passed over in reading.
+        self.notes: list[str] = []
 
     def put(self, content: IO[bytes]) -> Blob:
         data = content.read()

@@ -24,7 +24,7 @@ def listed_agents(search: str = "") -> QuerySet[Agent]:
 
 
 def runs_by_id(ids: list[int]) -> dict[int, Run]:
-    return Run.objects.in_bulk(ids)
+    return Run.objects.select_related("version").in_bulk(ids)
 
 
 def recent_models(limit: int = 10) -> list[str]:

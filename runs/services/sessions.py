@@ -9,7 +9,7 @@ from runs.core.errors import BadInput, Refused
 from runs.core.events import Action
 from runs.core.text import one_line, storable
 from runs.core.trees import put_tree
-from runs.formats.fixtures import read_folder
+from runs.formats.fixtures import read_fixture
 from runs.formats.staging import Staging
 from runs.models import Attempt, BatteryVersion, Instruction, Run, Session
 from runs.services import ledger
@@ -28,7 +28,7 @@ def launch_session(
     """A run of one task that has no gates. The agent works on a copy of the folder."""
     prompt, staging = _checked(prompt), Staging()
     try:
-        fixture = put_tree(staging, read_folder(folder.resolve(), staging)) if folder else None
+        fixture = put_tree(staging, read_fixture(folder.resolve(), staging)) if folder else None
     except (ValueError, OSError) as error:
         raise BadInput(f"{folder}: {getattr(error, 'strerror', None) or error}.") from None
     setup = choose_setup(launch)

@@ -30,3 +30,11 @@ def screenshot(page):
     """Saves into the folder that SCREENSHOTS names, if it is set."""
     folder = os.environ.get("SCREENSHOTS")
     return lambda name: folder and page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+@pytest.fixture
+def site(page, tackroom):
+    """The address of a running dashboard, to which the page has signed in by its login link."""
+    _, link = tackroom.start("up", "--port", 0, wait_for=r"http://\S+/login/\S+")
+    page.goto(link)
+    return link.partition("/login/")[0]

@@ -6,25 +6,19 @@ from tests.support.files import WRITE_DONE, task
 from workers.scripted import Step
 
 
-def sign_in(tackroom, page):
-    _, link = tackroom.start("up", "--port", 0, wait_for=r"http://\S+/login/\S+")
-    page.goto(link)
-
-
 def hold_second_call(endpoint):
     release = threading.Event()
     endpoint.upcoming += [None, lambda request: release.wait(120) and None]
     return release
 
 
-def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gate(page, screenshot, tackroom):
+def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gate(page, screenshot, tackroom, site):
     tasks = [task(f"task-{n:02}", keys=f'track = "{"smoke" if n < 5 else "signal"}"') for n in range(15)]
     broken = task("broken", 'run = "echo the tally is 41; exit 1"', 'track = "signal"')
     tackroom.json("battery", "add", tackroom.battery('name = "sixteen"\n' + "".join(tasks) + broken))
     tackroom.endpoint.script("task-", WRITE_DONE)
     tackroom.endpoint.script("broken", "print('<script>alert(1)</script>')", Step(say="![x](http://evil.test/x.png)"))
     release = hold_second_call(tackroom.endpoint)
-    sign_in(tackroom, page)
 
     page.get_by_role("link", name="Start a run").click()
     page.get_by_label("Model", exact=True).fill("openai/test")
@@ -51,12 +45,11 @@ def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gat
     screenshot("failed-gate")
 
 
-def test_a_trial_page_fills_in_live_and_keeps_what_the_reader_opened(page, tackroom):
+def test_a_trial_page_fills_in_live_and_keeps_what_the_reader_opened(page, tackroom, site):
     tackroom.endpoint.script("a", "6 * 7", WRITE_DONE)
     release = hold_second_call(tackroom.endpoint)
-    sign_in(tackroom, page)
     run = tackroom.run(tackroom.battery(task("a")), "--detach")
-    page.goto(page.url.rstrip("/") + run["trials"][0]["path"])
+    page.goto(site + run["trials"][0]["path"])
     expect(page.locator(".tool-result")).to_contain_text("42")
     page.get_by_text("System prompt").click()
     release.set()

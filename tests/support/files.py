@@ -10,6 +10,15 @@ def write(folder, files):
     return folder
 
 
+def writing(files):
+    """A cell that writes these files."""
+    lines = [
+        f"p = Path({name!r}); p.parent.mkdir(parents=True, exist_ok=True); p.write_text({textwrap.dedent(text)!r})"
+        for name, text in files.items()
+    ]
+    return "\n".join(["from pathlib import Path", *lines])
+
+
 def task(name, gate='file = "done.txt"', keys=""):
     """A task whose prompt is its name."""
     return f'[[task]]\nid = "{name}"\nprompt = "{name}"\n{keys}\n[[task.gate]]\nname = "check"\n{gate}\n'

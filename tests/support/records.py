@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from runs.core.attempts import AttemptResult
 from runs.core.events import Event, Reply, SessionStarted
+from runs.core.gates import FileGate, GateOutcome
 from runs.core.usage import Tally
 from runs.formats.battery import read_battery
 from runs.models import Attempt, Worker
@@ -44,4 +45,7 @@ def one_call(tokens=100):
 
 def finish_all(worker, status="pass"):
     while claim := claim_next(worker):
-        finish_attempt(claim=claim, result=AttemptResult(status, agent_seconds=1), last_events=one_call())
+        gates = (
+            () if status == "error" else (GateOutcome(gate=FileGate(name="check", file="x"), status=status, reason=""),)
+        )
+        finish_attempt(claim=claim, result=AttemptResult(status, gates=gates, agent_seconds=1), last_events=one_call())

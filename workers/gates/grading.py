@@ -1,21 +1,27 @@
 """Judging a stored workspace against a task's gates. It needs no model, so it can be done again at any time."""
 
+import re
 import time
 from asyncio import to_thread
 from dataclasses import dataclass, field
 
 from runs.core.batteries import Task
-from runs.core.gates import FileGate, Gate, GateOutcome, PytestGate, TraceGate
+from runs.core.gates import FileGate, Gate, GateOutcome, PytestGate, RunGate, TraceGate
+from runs.core.text import listing, one_line
 from runs.core.traces import Trace
-from runs.core.trees import Store, Tree, read_tree
+from runs.core.trees import Store, Tree, overlay, read_tree, shown_path
 from workers.gates.commands import check_command
 from workers.gates.files import check_file
-from workers.gates.guard import guarded, hidden_tests
+from workers.gates.guard import Guard
 from workers.gates.patterns import SearchTimeout
-from workers.gates.pytests import check_tests, missing_target, paths_of
+from workers.gates.pytests import Suite, check_tests, find_targets, missing_target, paths_of
 from workers.gates.traces import check_trace
 from workers.sandbox.policy import Policy
 from workers.sandbox.workspace import restore
+
+_DENIED_BY_LANDLOCK = re.compile(
+    r"(_multiprocessing\.SemLock|_socket\.socket\.__init__)\(.*\n(.*\n){0,3}.*PermissionError"
+)
 
 
 @dataclass(frozen=True)
@@ -45,13 +51,36 @@ class Grading:
             return await to_thread(check_file, gate, self.workspace, self.store)
         if isinstance(gate, TraceGate):
             return await to_thread(check_trace, gate, self.trace)
+        return self._unless_sandbox_at_fault(await self._execute(gate))
+
+    async def _execute(self, gate: RunGate | PytestGate) -> GateOutcome:
         hidden = read_tree(self.store, self.task.hidden)
-        targets = paths_of(gate) if isinstance(gate, PytestGate) else None
-        tree = await to_thread(guarded, self.workspace, self.start, hidden, self.store, targets)
-        if isinstance(gate, PytestGate) and (missing := missing_target(gate, tree)):
-            return missing
+        paths = paths_of(find_targets(gate, overlay(self.workspace, hidden))) if isinstance(gate, PytestGate) else None
+        guard = Guard(self.start, hidden, self.store, paths, "\n".join(self.task.prompts))
+        tree, set_aside = await to_thread(guard.apply, self.workspace)
         await to_thread(restore, self.store, tree, self.policy.workspace)
         timeout_seconds = gate.timeout or self.task.gate_timeout
-        if isinstance(gate, PytestGate):
-            return await check_tests(gate, self.policy, timeout_seconds, bool(hidden_tests(hidden, paths_of(gate))))
-        return await check_command(gate, self.policy, timeout_seconds)
+        if isinstance(gate, RunGate):
+            outcome = await check_command(gate, self.policy, timeout_seconds)
+        else:
+            suite = Suite(find_targets(gate, tree), guard.applies, guard.is_configured_by_battery(tree))
+            outcome = missing_target(gate, suite.targets, tree) or await check_tests(
+                gate, suite, self.policy, timeout_seconds
+            )
+        if not set_aside:
+            return outcome
+        names = listing(map(shown_path, set_aside), 3)
+        note = f"[To protect the hidden files, the agent's changes to {names} were set aside.]"
+        reason = f"{outcome.reason} {one_line(note)}" if outcome.status == "fail" else outcome.reason
+        return outcome.model_copy(update={"reason": reason, "output": f"{note}\n{outcome.output}"})
+
+    def _unless_sandbox_at_fault(self, outcome: GateOutcome) -> GateOutcome:
+        """Right code must not fail only because this machine has the weaker sandbox."""
+        if (
+            outcome.status == "fail"
+            and not self.policy.tier.has_loopback
+            and _DENIED_BY_LANDLOCK.search(outcome.output)
+        ):
+            reason = "It needs sockets or multiprocessing, which the landlock sandbox cannot give. Install bubblewrap."
+            return outcome.model_copy(update={"status": "error", "reason": reason})
+        return outcome

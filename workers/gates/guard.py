@@ -3,69 +3,122 @@
 import configparser
 import posixpath
 import re
+import sys
 import tomllib
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from runs.core.trees import Entry, Store, Tree, is_under, overlay, parents, read_text
+from runs.core.trees import FOLDER, Entry, Store, Tree, changes, is_under, overlay, parents, put_bytes, read_text
 
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests?\.py")
-_TEST_FOLDERS = ("test", "tests", "testing")
 _CODE = (".py", ".pyc", ".so", ".pth")
 _PYTEST_FILES = ("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml")
 _SHARED_SETTINGS = ("pyproject.toml", "tox.ini", "setup.cfg")
-# `python -m pytest` and `python -m unittest` would import these from the workspace before the real ones.
-_RUNNER_MODULES = re.compile(r"(_?pytest|pluggy|iniconfig|unittest|sitecustomize|usercustomize)(\..*)?")
+_PYTEST_SECTION = re.compile(r"^\[(tool[.:])?pytest(\.[^\]\n]*)?\].*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL)
+# A file of such a name is imported in place of the real module, before any code under test is.
+_REAL_MODULES = {*sys.stdlib_module_names, "pytest", "_pytest", "pluggy", "iniconfig", "sitecustomize", "usercustomize"}
 
 
-def hidden_tests(hidden: Tree, targets: Sequence[str]) -> list[str]:
-    return [
-        path
-        for path, entry in hidden.items()
-        if entry.is_file and any(is_under(path, target) for target in targets) and (_is_test(path) or path in targets)
-    ]
+@dataclass(frozen=True)
+class Guard:
+    start: Tree
+    hidden: Tree
+    store: Store
+    # A pytest gate's paths, or None for a command.
+    targets: Sequence[str] | None
+    # The task's prompts, which may ask for a module that has a standard one's name.
+    prompts: str
 
+    @property
+    def applies(self) -> bool:
+        return bool(self._hidden_files())
 
-def guarded(workspace: Tree, start: Tree, hidden: Tree, store: Store, targets: Sequence[str] | None) -> Tree:
-    """The workspace as a gate sees it. `targets` are a pytest gate's paths, or None for a command."""
-    tests = hidden_tests(hidden, targets or ["."])
-    if not tests:
-        return overlay(workspace, hidden)
-    homes = {posixpath.dirname(path) for path in tests}
-    above = {"", *(parent for path in tests for parent in parents(path))}
+    def apply(self, workspace: Tree) -> tuple[Tree, list[str]]:
+        """The workspace as the gate sees it, and the paths at which the agent's work was set aside."""
+        if not self.applies:
+            return overlay(workspace, self.hidden), []
+        files = self._hidden_files()
+        homes = {posixpath.dirname(path) for path in files if path.endswith(".py")}
+        above = {"", *(parent for path in files for parent in parents(path))}
+        suites = [folder for folder in above if posixpath.basename(folder) in ("test", "tests") or folder == "testing"]
 
-    def is_protected(path: str) -> bool:
-        folder, name = posixpath.split(path)
-        collected = targets is not None and any(is_under(path, target) for target in targets)
-        if name in _SHARED_SETTINGS and folder in above:
-            return _pytest_settings(name, workspace.get(path), store) != _pytest_settings(name, start.get(path), store)
-        return (
-            (name in _PYTEST_FILES and (folder in above or collected))
-            or (_is_test(path) and (folder in homes or collected))
-            or (name.endswith(_CODE) and folder in above and posixpath.basename(folder) in _TEST_FOLDERS)
-            or bool(_RUNNER_MODULES.fullmatch(path.partition("/")[0]))
-            or (name == "entry_points.txt" and folder.lower().endswith((".dist-info", ".egg-info")))
-            or path == "__init__.py"
+        def is_protected(path: str) -> bool:
+            folder, name = posixpath.split(path)
+            collected = self.targets is not None and any(is_under(path, target) for target in self.targets)
+            return (
+                (name in _PYTEST_FILES and (folder in above or collected))
+                or (bool(_TEST_FILE.fullmatch(name)) and (folder in homes or collected))
+                or (any(is_under(folder, suite) for suite in suites) and self._belongs_to_suite(path, collected))
+                or any(self._stands_in_for_a_module(path, home) for home in {"", "src", *homes})
+                or (name == "entry_points.txt" and folder.lower().endswith((".dist-info", ".egg-info")))
+                or path == "__init__.py"
+            )
+
+        theirs = {path: entry for path, entry in workspace.items() if not is_protected(path)}
+        # With no time, these count as new, and a build that the gate starts is made again from them.
+        ours = {path: replace(entry, modified_ns=0) for path, entry in self.start.items() if is_protected(path)}
+        settings = (posixpath.join(folder, name) for folder in above for name in _SHARED_SETTINGS)
+        for path in (
+            path for path in settings if self._pytest_part(workspace, path) != self._pytest_part(self.start, path)
+        ):
+            theirs.pop(path, None)
+            ours |= {path: entry} if (entry := self._with_our_pytest_part(workspace, path)) else {}
+        tree = overlay(theirs, ours)
+        return overlay(tree, self.hidden), [c.path for c in changes(workspace, tree) if c.path not in self.hidden]
+
+    def is_configured_by_battery(self, tree: Tree) -> bool:
+        """If so, it is not the agent's fault when pytest refuses its settings."""
+        ours = overlay(self.start, self.hidden)
+        names = {path: posixpath.basename(path) for path in (*tree, *ours)}
+        return all(
+            tree.get(path) == ours.get(path)
+            if name in _PYTEST_FILES
+            else self._pytest_part(tree, path) == self._pytest_part(ours, path)
+            for path, name in names.items()
+            if name in (*_PYTEST_FILES, *_SHARED_SETTINGS)
         )
 
-    theirs = {path: entry for path, entry in workspace.items() if not is_protected(path)}
-    ours = {path: entry for path, entry in start.items() if is_protected(path)}
-    return overlay(overlay(theirs, ours), hidden)
+    def _hidden_files(self) -> list[str]:
+        paths = (path for path, entry in self.hidden.items() if entry != FOLDER)
+        return [path for path in paths if any(is_under(path, target) for target in self.targets or ["."])]
 
+    def _belongs_to_suite(self, path: str, collected: bool) -> bool:
+        """The fixture's helpers and data, and code that the agent added. A command may want the agent's own tests."""
+        if path in self.start:
+            return self.start[path] != FOLDER
+        return path.endswith(_CODE) and (collected or not _TEST_FILE.fullmatch(posixpath.basename(path)))
 
-def _is_test(path: str) -> bool:
-    return bool(_TEST_FILE.fullmatch(posixpath.basename(path)))
+    def _stands_in_for_a_module(self, path: str, home: str) -> bool:
+        if home and not path.startswith(f"{home}/"):
+            return False
+        top, slash, rest = path.removeprefix(home).lstrip("/").partition("/")
+        module = top.partition(".")[0]
+        is_importable = rest.startswith("__init__.") if slash else top.endswith(_CODE)
+        is_asked_for = path in self.start or (f"{module}/" if slash else top) in self.prompts
+        return module in _REAL_MODULES and is_importable and not is_asked_for
 
+    def _with_our_pytest_part(self, workspace: Tree, path: str) -> Entry | None:
+        """The task may be to change the rest of a shared file, so that stays if the two can be told apart."""
+        theirs, ours = (self._text(tree.get(path)) for tree in (workspace, self.start))
+        sections = "".join(section[0] for section in _PYTEST_SECTION.finditer(ours))
+        content = f"{_PYTEST_SECTION.sub('', theirs)}\n{sections}".encode()
+        spliced = Entry("file", put_bytes(self.store, content), len(content))
+        is_sound = theirs and self._pytest_part({path: spliced}, path) == self._pytest_part(self.start, path)
+        return spliced if is_sound else self.start.get(path)
 
-def _pytest_settings(name: str, entry: Entry | None, store: Store) -> object:
-    """Only pytest's part of a shared file counts, since a task may be to change the rest."""
-    if entry is None or not entry.is_file or entry.size > 2**20:
-        return entry
-    text = read_text(store, entry.content)
-    try:
-        if name.endswith(".toml"):
-            return tomllib.loads(text).get("tool", {}).get("pytest")
-        parser = configparser.RawConfigParser()
-        parser.read_string(text)
-    except (ValueError, AttributeError, RecursionError, configparser.Error):
-        return entry
-    return {section: dict(parser[section]) for section in parser.sections() if "pytest" in section} or None
+    def _text(self, entry: Entry | None) -> str:
+        return read_text(self.store, entry.content) if entry and entry.is_file and entry.size <= 2**20 else ""
+
+    def _pytest_part(self, tree: Tree, path: str) -> object:
+        """None if the file has no settings for pytest, and the entry itself if it cannot be read."""
+        entry = tree.get(path)
+        if not (text := self._text(entry)):
+            return entry if entry and (entry.size or not entry.is_file) else None
+        try:
+            if path.endswith(".toml"):
+                return tomllib.loads(text).get("tool", {}).get("pytest")
+            parser = configparser.RawConfigParser()
+            parser.read_string(text)
+        except (ValueError, AttributeError, RecursionError, configparser.Error):
+            return entry
+        return {name: dict(parser[name]) for name in parser.sections() if name in ("pytest", "tool:pytest")} or None

@@ -1,9 +1,12 @@
 """Pytest gates. The counts come from pytest's own reports, passed on by a plugin in the sandbox."""
 
 import json
+import re
 import secrets
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 
 from runs.core.gates import GateOutcome, PytestGate, Verdict
 from runs.core.text import count, last_line
@@ -11,9 +14,12 @@ from runs.core.trees import Tree, resolve
 from runs.core.values import Count, Frozen, Text
 from workers.gates.commands import KEPT_HEAD, KEPT_TAIL
 from workers.gates.files import nearest_files
+from workers.gates.patterns import path_matches
 from workers.sandbox.output import Output
 from workers.sandbox.policy import Policy
 from workers.sandbox.process import Exit, run_command
+
+INTERRUPTED, INTERNAL_ERROR, USAGE_ERROR = 2, 3, 4
 
 
 class Report(Frozen):
@@ -25,6 +31,8 @@ class Report(Frozen):
     unfinished: Count
     first_problem: Text
     tampered: bool
+    # pytest's exit status.
+    status: int
 
     def summary(self) -> str:
         parts = {"passed": self.passed, "failed": self.failed, "skipped": self.skipped, "not run": self.unfinished}
@@ -32,28 +40,44 @@ class Report(Frozen):
         return ", ".join(words + ([count(self.errors, "error")] if self.errors else []))
 
 
-def paths_of(gate: PytestGate) -> list[str]:
-    return [target.partition("::")[0] for target in gate.pytest]
+def paths_of(targets: Iterable[str]) -> list[str]:
+    return [target.partition("::")[0] for target in targets]
 
 
-def missing_target(gate: PytestGate, tree: Tree) -> GateOutcome | None:
-    for path in paths_of(gate):
+def find_targets(gate: PytestGate, tree: Tree) -> list[str]:
+    """A pattern stands for the files that it matches, and for itself if there are none."""
+    return [
+        found
+        for target in gate.pytest
+        for found in [path for path in tree if tree[path].is_file and path_matches(target, path)] or [target]
+    ]
+
+
+def missing_target(gate: PytestGate, targets: list[str], tree: Tree) -> GateOutcome | None:
+    for path in paths_of(targets):
         if resolve(tree, path) is None:
             return GateOutcome(gate=gate, status="fail", reason=f"No tests at {path}. {nearest_files((path,), tree)}")
     return None
 
 
-async def check_tests(gate: PytestGate, policy: Policy, timeout_seconds: float, hidden: bool) -> GateOutcome:
-    """With `hidden`, the tests are the battery's and everything else is the code under test."""
+@dataclass(frozen=True)
+class Suite:
+    targets: list[str]
+    # The tests are the battery's, and everything else is the code under test.
+    is_hidden: bool
+    is_configured_by_battery: bool
+
+
+async def check_tests(gate: PytestGate, suite: Suite, policy: Policy, timeout_seconds: float) -> GateOutcome:
     output, seal = Output(KEPT_HEAD, KEPT_TAIL), secrets.token_hex(16)
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with ours, theirs:
         # The plugin takes this off the socket before any of the agent's code runs. A report without it is ignored.
-        ours.send(json.dumps({"seal": seal, "hidden": hidden, "targets": gate.pytest}).encode())
+        ours.send(json.dumps({"seal": seal, "hidden": suite.is_hidden, "targets": suite.targets}).encode())
         command = [*policy.guest_command("pytest_gate", "-I", "-B", "-u"), str(theirs.fileno())]
         ended = await run_command(policy, command, output, timeout_seconds, [theirs.fileno()])
         messages = _sealed_messages(ours, seal)
-    status, reason = _judge(gate, messages, ended, output.text())
+    status, reason = _judge(gate, suite, messages, ended, output.text())
     return GateOutcome(gate=gate, status=status, reason=reason, output=output.text())
 
 
@@ -67,7 +91,7 @@ def _sealed_messages(channel: socket.socket, seal: str) -> list[bytes]:
     return messages
 
 
-def _judge(gate: PytestGate, messages: list[bytes], ended: Exit, output: str) -> tuple[Verdict, str]:
+def _judge(gate: PytestGate, suite: Suite, messages: list[bytes], ended: Exit, output: str) -> tuple[Verdict, str]:
     if not messages and ended.code is not None:
         return "error", f"pytest could not start: {last_line(output)}"
     try:
@@ -79,6 +103,13 @@ def _judge(gate: PytestGate, messages: list[bytes], ended: Exit, output: str) ->
         return "fail", "The code under test interfered with pytest: a test that must fail did not."
     problem = f": {report.first_problem}" if report.first_problem else "."
     is_red = bool(report.failed or report.errors)
+    if report.status == USAGE_ERROR and not is_red:
+        refusal = (re.findall(r"(?mi)^.*\berror: .*$", output) or [output])[-1]
+        if suite.is_configured_by_battery and "not found: " not in refusal:
+            return "error", f"pytest refused the battery's settings, and may need a plugin in requirements. {refusal}"
+        return "fail", f"pytest ran no test. {refusal}"
+    if report.status in (INTERRUPTED, INTERNAL_ERROR) and not is_red:
+        return "fail", f"pytest was stopped early, with {report.summary()}."
     if gate.expect == "red":
         return (
             ("pass", f"Red as expected, {report.summary()}{problem}")

@@ -28,6 +28,7 @@ from workers.gateway.messages import (
 
 # OpenRouter caches these vendors' prompts only where a message is marked.
 _MARKED_CACHING = ("anthropic/", "qwen/")
+_FAILURES = {"error": "the model stopped with an error", "content_filter": "a reply that its content filter stopped"}
 
 
 class Function(Wire):
@@ -138,7 +139,7 @@ def decode(model: ModelChoice, data: Any) -> Answer:
         cut_short=choice.finish_reason == "length",
         tokens=_tokens(usage),
         cost_usd=_charged(usage) if model.api == "openrouter" else None,
-        failure=str(choice.error or ("the model stopped with an error" if choice.finish_reason == "error" else "")),
+        failure=str(choice.error or _FAILURES.get(choice.finish_reason or "", "")),
     )
 
 
@@ -155,10 +156,12 @@ def _tokens(usage: _Usage) -> Tokens | None:
     reasoning = (usage.completion_tokens_details or _Details()).reasoning_tokens or 0
     # OpenAI counts reasoning inside completion_tokens. Some servers count it beside, as their total shows.
     beside = usage.total_tokens == usage.prompt_tokens + usage.completion_tokens + reasoning
+    cached = usage.prompt_cache_hit_tokens if prompt.cached_tokens is None else prompt.cached_tokens
     return Tokens(
-        input=usage.prompt_tokens,
+        # More cached tokens than prompt tokens means that this server counts them apart.
+        input=usage.prompt_tokens + (cached if cached and cached > usage.prompt_tokens else 0),
         output=usage.completion_tokens + (reasoning if beside else 0),
-        cached=usage.prompt_cache_hit_tokens if prompt.cached_tokens is None else prompt.cached_tokens,
+        cached=cached,
         cache_write=prompt.cache_write_tokens or 0,
         reasoning=reasoning,
     )

@@ -4,8 +4,10 @@ import os
 import shutil
 import stat
 import subprocess
-from collections.abc import Iterator
-from itertools import islice
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby, islice
 from pathlib import Path
 
 from runs.core import trees
@@ -21,7 +23,7 @@ def restore(store: Store, tree: Tree, folder: Path) -> None:
     """Make `folder` hold exactly this tree."""
     remove_folder(folder)
     folder.mkdir()
-    root = os.open(folder, os.O_DIRECTORY)
+    root, now_ns = os.open(folder, os.O_DIRECTORY), time.time_ns()
     try:
         # Links come last, so that no other entry can be written through one.
         for path, entry in sorted(tree.items(), key=lambda item: (item[1].kind == "link", item[0])):
@@ -34,28 +36,53 @@ def restore(store: Store, tree: Tree, folder: Path) -> None:
                 target = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode, dir_fd=root)
                 with open(target, "wb") as file, store.open(entry.content) as content:
                     shutil.copyfileobj(content, file)
+                    file.flush()
+                    os.utime(target, ns=(now_ns, entry.modified_ns or now_ns))
     finally:
         os.close(root)
 
 
-def capture(store: Store, folder: Path) -> Tree:
-    """Store a workspace. Pipes, sockets and Python's caches are left out. Safe while the agent is still writing."""
-    entries = size = 0
-    for path, _, status in _walk(str(folder)):
-        entries, size = entries + 1, size + (status.st_size if stat.S_ISREG(status.st_mode) else 0)
-        too_deep = path.count("/") >= trees.MAX_DEPTH or len(os.fsencode(path)) > 4000
-        if entries > trees.MAX_ENTRIES or size > trees.MAX_BYTES or too_deep:
-            raise WorkspaceTooLarge
+def capture(store: Store, folder: Path, left_out: Collection[str] = ()) -> Tree:
+    """Store a workspace, without pipes, sockets and Python's caches. Safe while the agent is still writing."""
+    if _weight(_walk(str(folder), left_out=left_out)) > 1:
+        raise WorkspaceTooLarge
     tree: dict[str, Entry] = {}
-    for path, handle, status in _walk(str(folder)):
+    for path, handle, status in _walk(str(folder), left_out=left_out):
         if stat.S_ISLNK(status.st_mode):
             tree[path] = Entry("link", os.readlink("", dir_fd=handle))
         elif stat.S_ISDIR(status.st_mode):
             tree[path] = trees.FOLDER
         elif stat.S_ISREG(status.st_mode):
             with open(_readable(handle, status), "rb") as file:
-                tree[path] = Entry("program" if status.st_mode & stat.S_IXUSR else "file", *store.put(file))
+                blob = store.put(file)
+            tree[path] = Entry("program" if status.st_mode & stat.S_IXUSR else "file", *blob, status.st_mtime_ns)
     return tree
+
+
+def capture_what_fits(store: Store, folder: Path) -> tuple[Tree, list[str]]:
+    """Past the size limits, the largest top-level entries are left out. Returns their names too."""
+    with suppress(WorkspaceTooLarge):
+        return capture(store, folder), []
+    weights = {
+        name: _weight(entries) for name, entries in groupby(_walk(str(folder)), lambda e: e[0].partition("/")[0])
+    }
+    left_out, total = [], sum(weights.values())
+    for name in sorted(weights, key=weights.__getitem__, reverse=True):
+        if total > 1:
+            left_out.append(name)
+            total -= weights[name]
+    return capture(store, folder, set(left_out)), left_out
+
+
+def _weight(found: Iterable[tuple[str, int, os.stat_result]]) -> float:
+    """The share of the nearest size limit that these take. Counting stops once it is passed."""
+    entries = size = 0
+    for path, _, status in found:
+        entries, size = entries + 1, size + (status.st_size if stat.S_ISREG(status.st_mode) else 0)
+        too_deep = path.count("/") >= trees.MAX_DEPTH or len(os.fsencode(path)) > 4000
+        if entries > trees.MAX_ENTRIES or size > trees.MAX_BYTES or too_deep:
+            return 2
+    return max(entries / trees.MAX_ENTRIES, size / trees.MAX_BYTES)
 
 
 def outline(folder: Path) -> Tree:
@@ -83,7 +110,7 @@ def remove_folder(folder: Path) -> None:
 
 
 def _walk(
-    folder: str, prefix: str = "", skipped: frozenset[str] = trees.CACHE_FOLDERS
+    folder: str, prefix: str = "", skipped: frozenset[str] = trees.CACHE_FOLDERS, left_out: Collection[str] = ()
 ) -> Iterator[tuple[str, int, os.stat_result]]:
     """Each entry is pinned by a descriptor first, so that swapping it for a link changes nothing."""
     if not prefix:
@@ -92,7 +119,7 @@ def _walk(
         names = set(os.listdir(folder))
     except FileNotFoundError:
         return
-    for name in sorted(names - skipped):
+    for name in sorted(names.difference(skipped, left_out)):
         try:
             handle = os.open(f"{folder}/{name}", os.O_PATH | os.O_NOFOLLOW)
         except FileNotFoundError:

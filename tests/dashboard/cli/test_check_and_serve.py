@@ -52,7 +52,7 @@ def test_the_demo_really_runs_in_its_own_folder_and_leaves_no_process(tackroom, 
     with httpx2.Client(follow_redirects=True) as browser:
         assert "scripted model" in browser.get(link).text
         scoreboard = link.split("/login")[0] + "/runs/1/"
-        until(lambda: ("4/6 passed</strong>" if stop == signal.SIGINT else "passed") in browser.get(scoreboard).text)
+        until(lambda: ("5/8 passed</strong>" if stop == signal.SIGINT else "passed") in browser.get(scoreboard).text)
     demo.send_signal(stop)
     demo.wait(60)
     until(lambda: not tackroom.processes())

@@ -45,4 +45,6 @@ def test_writes_need_the_role_and_the_csrf_token(tmp_path, role, checks_csrf):
     client.force_login(add_person(name="a", role=role))
     form = {"battery": tmp_path.name, "model": "openai/x", "trials": 1, "parallel": 1}
     assert client.post("/runs/new/", form).status_code == client.post(f"/runs/{run.pk}/cancel/").status_code == 403
+    assert client.post("/runs/new-session/", form | {"prompt": "x"}).status_code == 403
+    assert client.post("/sessions/1/instruct/", {"action": "end"}).status_code == 403
     assert list(Run.objects.values_list("status", flat=True)) == ["queued"]

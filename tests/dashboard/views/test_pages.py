@@ -10,6 +10,7 @@ from runs.services.attempts import finish_attempt
 from runs.services.storage import FileStore
 from tests.support.files import task, write
 from tests.support.records import claim_next, finish_all, launch, live_worker, numbered
+from tests.support.traces import child, ended, sent
 
 LIVE = {"HX-Request": "true"}
 HOSTILE = "<script>alert(1)</script>"
@@ -29,8 +30,10 @@ def tree(files):
         ("/runs/", 4),
         ("/batteries/", 5),
         ("/agents/", 4),
-        ("/runs/{run}/", 7),
-        ("/trials/{trial}/", 6),
+        ("/runs/{run}/", 9),
+        ("/trials/{trial}/", 12),
+        ("/trials/{trial}/keep-alive/", 8),
+        ("/runs/findings/", 4),
         ("/batteries/{battery}/", 8),
     ],
 )
@@ -58,6 +61,9 @@ def test_text_from_agents_and_users_stays_text(signed_in, tmp_path):
         tool_calls=[ToolCall(id="c", name=HOSTILE, arguments=HOSTILE)],
     )
     events = numbered(SessionStarted(name=HOSTILE), reply, ToolResult(call_id="c", status="ok", text=HOSTILE))
+    events += numbered(
+        *child(HOSTILE, task=HOSTILE), sent(HOSTILE, "main", HOSTILE), ended(HOSTILE, "failed", HOSTILE), first=4
+    )
     gate = GateOutcome(gate=RunGate(name=HOSTILE, run=HOSTILE), status="fail", reason=HOSTILE, output=HOSTILE)
     name = 'a"\n<script>.html'
     result = AttemptResult("fail", HOSTILE, gates=(gate,), final_tree=tree({name: HOSTILE.encode()}))
@@ -70,6 +76,8 @@ def test_text_from_agents_and_users_stays_text(signed_in, tmp_path):
         f"/batteries/{run.version.battery_id}/",
         run.get_absolute_url(),
         trial,
+        f"{trial}keep-alive/",
+        "/runs/findings/",
         f"{trial}files/",
         f"{trial}file/",
     ):
@@ -130,6 +138,7 @@ def test_lists_filter_and_survive_odd_parameters(signed_in, tmp_path):
     odd = {"search": "\0%'", "page": "x", "sort": "?", "after": "²", "event": "9" * 40}
     for path in ("/runs/", other.get_absolute_url(), Trial.objects.first().get_absolute_url()):
         assert signed_in.get(path, odd).status_code == 200
+    assert signed_in.get(f"/runs/{'9' * 30}/").status_code == 404
 
 
 def test_the_form_keeps_what_was_typed_when_it_is_wrong(signed_in, tmp_path):

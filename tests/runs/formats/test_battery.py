@@ -100,6 +100,10 @@ def test_a_changed_fixture_is_a_new_version_but_a_comment_is_not(tmp_path):
         (task("a", keys='hosts = ["https://pypi.org"]'), 'is not a host. Write "example.org"'),
         (task("a", keys='requirements = ["--index-url=x"]'), "is not a package requirement"),
         (task("a", keys='requirements = ["x @ file:///etc"]'), "leaves the battery"),
+        (task("a", 'pytest = "tests -k add"'), "takes paths and no options"),
+        (task("a", "trace = { min_childs = 1 }"), 'key "trace.min_childs": unknown key. Did you mean "min_children"?'),
+        (task("a", "trace = { min_children = 0 }"), "this would always pass"),
+        (task("a", keys="subagents = { keepalive = false }"), 'Did you mean "keep_alive"?'),
         (task("a", 'file = "x"\nrun = "y"'), "a gate needs exactly one of the keys"),
         (task("a", 'fiel = "x"'), 'gate "check", key "fiel": unknown key. Did you mean "file"?'),
         (task("a", 'file = "x"\nmatches = "("'), 'key "matches": not a regular expression'),
@@ -156,3 +160,13 @@ def test_a_fixture_past_the_size_limit_is_refused_before_it_is_read(tmp_path):
         sparse.truncate(trees.MAX_BYTES * 500)
     with pytest.raises(BadInput, match="past the limit"):
         read_battery(tmp_path)
+
+
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_a_history_that_holds_an_env_file_is_left_out_too_and_the_person_is_told(tmp_path, is_tracked):
+    index = b"DIRC app.py\0" + b"config/.env\0" * is_tracked
+    files = {"f/.git/index": index, "f/config/.env": "K=1", "f/test.env": "", "h/.env": ""}
+    source = read(tmp_path, {"battery.toml": task("a", keys='fixture = "f"\nhidden = "h"')} | files)
+    fixture, hidden = (read_tree(source.files, getattr(source.battery.tasks[0], key)) for key in ("fixture", "hidden"))
+    assert (".git/index" in fixture, "config/.env" in fixture) == (not is_tracked, False)
+    assert "test.env" in fixture and ".env" in hidden and len(source.files.notes) == 1 + is_tracked

@@ -85,3 +85,12 @@ async def test_setup_runs_first_and_its_failure_is_an_error(player):
     assert (await player.play(keys='setup = "touch done.txt"')).result.status == "pass"
     result = (await player.play(keys='setup = "echo broken; exit 2"')).result
     assert (result.status, result.reason) == ("error", "The task's setup exited with status 2: broken")
+
+
+@pytest.mark.parametrize(("older", "newer"), ["az", "za"])
+async def test_gates_see_which_file_is_newer_and_hidden_files_are_the_newest(player, older, newer):
+    gate, keys = f'run = "test {newer} -nt {older} -a m -nt {newer} && ./m"', 'hidden = "h"'
+    played = await player.play(
+        f"%%bash\ntouch {older}; sleep 0.05; touch {newer}", gate=gate, keys=keys, files={"h/m": "#!/bin/sh"}
+    )
+    assert played.result.status == "pass"

@@ -1,6 +1,6 @@
-import textwrap
-
 import pytest
+
+from tests.support.files import writing
 
 MIXED = """
 import asyncio, unittest, pytest
@@ -27,14 +27,6 @@ def pytest_runtest_makereport():
     report.outcome = "passed"
     return report
 """
-
-
-def writing(files):
-    lines = [
-        f"p = Path({name!r}); p.parent.mkdir(parents=True, exist_ok=True); p.write_text({textwrap.dedent(text)!r})"
-        for name, text in files.items()
-    ]
-    return "\n".join(["from pathlib import Path", *lines])
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def test_openai_itself_is_sent_the_output_cap_under_its_current_name():
             (9, None, 7),
         ),
         ({"prompt_tokens": 0, "completion_tokens": 0}, (None, None, None)),
+        ({"prompt_tokens": 9, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 50}}, (59, 50, 2)),
         (None, (None, None, None)),
     ],
 )

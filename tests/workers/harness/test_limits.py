@@ -67,9 +67,10 @@ async def test_filling_the_disk_ends_the_agents_work(player, monkeypatch):
     assert (result.status, result.limit) == ("fail", "disk")
 
 
-async def test_a_workspace_too_large_to_store_is_a_fail_with_the_limit(player):
-    result = (await player.play("for n in 'ab': open(n, 'w').truncate(2**29 + 1)")).result
-    assert result.status == "fail" and "past the limit" in result.reason
+async def test_a_workspace_too_large_to_store_is_graded_without_its_largest_parts(player):
+    played = await player.play("import os; os.makedirs('d/' * 70); open('big', 'w').truncate(2**30)", WRITE_DONE)
+    assert (played.result.status, played.result.limit, list(played.tree)) == ("pass", "disk", ["done.txt"])
+    assert "without d and big" in played.of("notice")[0].text
 
 
 async def test_an_empty_or_cut_reply_is_followed_up(player):

@@ -40,10 +40,18 @@ class Counting:
         if outcome in ("errors", "failed") and not self.first_problem:
             self.first_problem = f"{test.rpartition('::')[2][:200]}: {problem[:500]}"
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_load_initial_conftests(self) -> None:
-        # pytest and its plugins are loaded by now, so the workspace cannot stand in for them.
-        sys.path.insert(0, self.root)
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any, Any]:
+        try:
+            config = yield
+        except Exception as error:
+            if type(error).__name__ == "ConftestImportFailure":
+                self.note("conftest.py", "errors", str(error))
+            raise
+        # pytest-xdist would move the tests to other processes, where they could not be counted or guarded.
+        if hasattr(config.option, "numprocesses"):
+            config.option.numprocesses = 0
+        return config
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         self.test_files.add(str(collector.path))
@@ -120,17 +128,12 @@ def main() -> None:
     options = [
         "-q",
         "--tb=short",
-        "-p",
-        "no:cacheprovider",
+        "--cache-clear",
         "--continue-on-collection-errors",
         f"--rootdir={counting.root}",
     ]
     status = pytest.main([*options, *(f"./{target}" for target in order["targets"])], plugins=[counting])
-    if status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.INTERRUPTED):
-        counting.note(
-            "pytest", "errors", f"it stopped early ({pytest.ExitCode(status).name.lower().replace('_', ' ')})"
-        )
     if os.getpid() == pid:
-        send(seal + encode(counting.report()).encode())
+        send(seal + encode(counting.report() | {"status": int(status)}).encode())
     # Threads or exit handlers that the code under test left must not hold the gate up.
     os._exit(status)

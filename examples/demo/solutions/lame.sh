@@ -1,0 +1,1 @@
+grep -rl ' is lame' north south west | xargs -n1 basename | sed 's/.md//' | sort > lame.txt

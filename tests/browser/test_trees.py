@@ -1,0 +1,79 @@
+from playwright.sync_api import expect
+
+from tests.support.fan_out import CORPUS, GATES, script_fan_out
+from tests.support.files import task
+from workers.scripted import Step
+
+
+def test_a_person_reads_the_tree_and_the_log_and_sees_abandonment_first(page, screenshot, tackroom, site):
+    script_fan_out(tackroom.endpoint, "kept", "one-shot")
+    tasks = task("kept", GATES, 'fixture = "corpus"') + task(
+        "one-shot", GATES, 'fixture = "corpus"\nsubagents.keep_alive = false'
+    )
+    run = tackroom.run(tackroom.battery(tasks, CORPUS), "--detach")
+
+    page.goto(site + run["trials"][0]["path"])
+    expect(page.locator("#verdict .status")).to_have_text("pass")
+    expect(page.locator("#lanes .lane-name a")).to_have_text(["main", "batch_a", "batch_b", "batch_c"])
+    expect(page.locator("#lanes .track .mark.message")).to_have_count(3)
+    expect(page.locator("#lanes .track .wait").first).to_be_visible()
+    expect(page.locator("#lanes .context polyline")).to_have_count(4)
+    usage = tackroom.json("show", run["id"])["trials"][0]["usage"]
+    expect(page.locator("#tree li").first).to_contain_text(f"Subtree: {usage['input'] + usage['output']:,} tokens")
+    expect(page.locator("#tree .label")).to_have_text(["replied"] * 3)
+    screenshot("tree")
+
+    page.locator("#tree").get_by_role("link", name="batch_b").click()
+    page.get_by_label("Search the transcript").fill("READ 10")
+    page.keyboard.press("Enter")
+    expect(page.locator("#transcript .message-sent")).to_have_count(1)
+    expect(page.locator("#transcript .session-started")).to_have_count(0)
+
+    page.get_by_role("link", name="Keep-alive log").click()
+    expect(page.locator("#log .heading")).to_contain_text("The parent stayed")
+    kinds = set(page.locator("#log .label").all_inner_texts())
+    assert kinds >= {"spawn", "poll", "parked", "message", "woke", "ended", "synthesis"}
+    screenshot("keep-alive")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download as Markdown").click()
+    assert "**Verdict: stayed.**" in download.value.path().read_text()
+    page.locator("#log tr", has_text="synthesis").get_by_role("link").click()
+    expect(page.locator(".event:target")).to_contain_text("Model")
+
+    page.goto(site + run["path"])
+    expect(page.locator("#summary > *").first).to_contain_text("abandoned its children")
+    page.goto(f"{site}/runs/findings/?finding=abandoned-children")
+    page.get_by_role("link", name="one-shot").click()
+    expect(page.locator("main .banner:visible").first).to_contain_text("abandoned batch_a, batch_b and batch_c")
+    screenshot("abandoned")
+
+
+def test_a_person_starts_a_session_leaves_comes_back_cancels_a_child_and_ends_it(page, screenshot, tackroom, site):
+    tackroom.endpoint.script("Dig", "import time; time.sleep(600)")
+    steps = ["x = 6 * 7", Step(say="Ready."), "await rlm('Dig', name='digger')", Step(code="x", after="did not finish")]
+    tackroom.endpoint.script("Hello", *steps)
+    page.get_by_role("link", name="Start a session").click()
+    page.get_by_label("First message").fill("Hello")
+    page.get_by_label("Model", exact=True).fill("openai/test")
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator("#transcript")).to_contain_text("Waiting for your next message")
+
+    page.goto(site)
+    page.get_by_role("link", name="Session #1").click()
+    page.get_by_label("Message to main").fill("Send someone to dig")
+    page.get_by_role("button", name="Send").click()
+    page.locator("#tree").get_by_role("link", name="digger").click()
+    screenshot("session")
+    page.get_by_role("button", name="Cancel digger").click()
+    expect(page.locator("#tree li").last).to_contain_text("cancelled")
+    page.get_by_label("Message to digger").fill("Are you there?")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#controls")).to_contain_text("has ended, so nothing was sent")
+    expect(page.get_by_label("Message to digger")).to_have_value("Are you there?")
+
+    page.get_by_role("link", name="Show all").click()
+    expect(page.locator(".tool-result").last).to_contain_text("42")
+    expect(page.locator("#transcript .parked").last).to_contain_text("Waiting for your next message")
+    page.get_by_role("button", name="End session").click()
+    expect(page.locator("#verdict .status")).to_have_text("finished")
+    expect(page.locator("#controls")).to_be_hidden()
