@@ -141,7 +141,7 @@ def _with_verdict(trace: Trace, lines: list[Line]) -> Log:
             return Log("stopped", summary.strip(), lines)
     parkings = sum(parked.cause == "turn-ended" for _, parked in trace.of(ev.Parked))
     how = (
-        f"A parent ended its turn early {count(parkings, 'time')}, and was parked."
+        f"Keep-alive held it through {count(parkings, 'turn')} that ended early."
         if parkings
         else "It needed no parking."
     )
