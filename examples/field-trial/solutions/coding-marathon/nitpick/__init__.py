@@ -1,0 +1,1 @@
+"""Reviews Python source without running it."""
