@@ -4,11 +4,16 @@ from typing import Any, cast, get_args
 
 from django import forms
 from django.conf import settings
+from django.http import QueryDict
 
 from runs.core.agents import DEFAULT_AGENT
 from runs.core.endpoints import Effort, ModelSettings
+from runs.formats.gates import gates_as_toml, read_gates
+from runs.models import Trial
 from runs.queries.catalogue import listed_agents, listed_batteries, recent_models
-from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch
+from runs.services.agents import scan_agent
+from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch, for_each
+from runs.services.reruns import Rerun
 
 
 class _AgentForm(forms.Form):
@@ -27,7 +32,8 @@ class _AgentForm(forms.Form):
         # An agent that was asked for may have a model of its own, which must not be replaced unseen.
         if "agent" not in self.initial:
             self.initial.setdefault("model", next(iter(self.recent_models), ""))
-        self._offer("agent", dict.fromkeys([DEFAULT_AGENT, *(agent.name for agent in listed_agents())]))
+        self.agent_names = list(dict.fromkeys([DEFAULT_AGENT, *(agent.name for agent in listed_agents())]))
+        self._offer("agent", self.agent_names)
 
     def _offer(self, field: str, names: Iterable[str]) -> None:
         cast(forms.ChoiceField, self.fields[field]).choices = [(name, name) for name in names]
@@ -43,6 +49,10 @@ class SessionForm(_AgentForm):
 
 class RunForm(_AgentForm):
     battery = forms.ChoiceField()
+    more_agents = forms.MultipleChoiceField(
+        label="Also these agents", required=False, widget=forms.SelectMultiple({"size": 3})
+    )
+    more_models = forms.CharField(label="Also these models", required=False, help_text="Separate them with commas.")
     trials = forms.IntegerField(label="Trials of each task", min_value=1, initial=1)
     parallel = forms.IntegerField(label="Trials at once", min_value=1, max_value=MAX_PARALLEL, initial=DEFAULT_PARALLEL)
     track = forms.CharField(label="Only this track", required=False)
@@ -56,6 +66,12 @@ class RunForm(_AgentForm):
         super().__init__(*args, **kwargs)
         self.battery_names = [battery.name for battery in listed_batteries()]
         self._offer("battery", self.battery_names)
+        self._offer("more_agents", self.agent_names)
+
+    def launches(self, started_by: str) -> list[Launch]:
+        data = self.cleaned_data
+        models = [data["model"], *data["more_models"].replace(",", " ").split()]
+        return for_each(self.launch(started_by), models, [data["agent"] or DEFAULT_AGENT, *data["more_agents"]])
 
     def launch(self, started_by: str) -> Launch:
         data = self.cleaned_data
@@ -67,4 +83,38 @@ class RunForm(_AgentForm):
             parallel=data["parallel"],
             tracks=[data["track"]] if data["track"] else [],
             tasks=[data["task"]] if data["task"] else [],
+        )
+
+
+class RerunForm(forms.Form):
+    """It starts as the original trial was, with the gates that it has now."""
+
+    gates = forms.CharField(widget=forms.Textarea({"rows": 8, "class": "code", "spellcheck": "false"}))
+    agent = forms.ChoiceField(label="Snapshot", required=False)
+    why = forms.CharField(label="Why", required=False)
+
+    def __init__(self, data: QueryDict | None, *, trial: Trial) -> None:
+        self._task = task = trial.graded_task.definition
+        super().__init__(data, initial={"gates": gates_as_toml(task.gates)})
+        self.label_suffix = ""
+        self._prompts = {f"prompt_{number}": text for number, text in enumerate(task.prompts, start=1)}
+        for name, text in self._prompts.items():
+            label = name.replace("_", " ").capitalize() if len(task.prompts) > 1 else "Prompt"
+            self.fields[name] = forms.CharField(label=label, initial=text, widget=forms.Textarea({"rows": 6}))
+        self.order_fields(self._prompts)
+        same = ("", f"The same: {trial.revision.agent.name} {trial.revision.snapshot_id[:10]}")
+        latest = [(agent.name, f"The latest of {agent.name}") for agent in listed_agents()]
+        cast(forms.ChoiceField, self.fields["agent"]).choices = [same, *latest]
+
+    def rerun(self, author: str) -> Rerun:
+        """Raises BadInput if the gates are wrong."""
+        data = self.cleaned_data
+        return Rerun(
+            author=author,
+            tasks=[self._task.id],
+            why=data["why"],
+            prompts=[data[name] for name in self._prompts],
+            gates=read_gates(data["gates"]),
+            revision=scan_agent(name=data["agent"]) if data["agent"] else None,
+            sandboxed=settings.SANDBOX_RUNS_FROM_PAGES,
         )

@@ -13,6 +13,10 @@ Handler = Callable[[HttpRequest], HttpResponse]
 
 
 class LoginRequired(LoginRequiredMiddleware):
+    def process_view(self, request: HttpRequest, *view: Any) -> Any:
+        # The API takes tokens and no logins. Its schema holds nothing of this installation's.
+        return None if request.path.startswith("/api/") else super().process_view(request, *view)
+
     def handle_no_permission(self, request: HttpRequest, view_func: Any) -> Any:
         # htmx would follow a redirect and put the sign-in page in the middle of this one.
         return (

@@ -1,7 +1,23 @@
 from django.urls import path, register_converter
 from django.urls.converters import IntConverter
 
-from dashboard.views import accounts, agents, batteries, files, findings, home, keep_alive, runs, sessions, trials
+from dashboard.api import api
+from dashboard.views import (
+    accounts,
+    agents,
+    batteries,
+    comparing,
+    corrections,
+    files,
+    findings,
+    home,
+    keep_alive,
+    notes,
+    runs,
+    sessions,
+    trials,
+    usage,
+)
 
 
 class IdConverter(IntConverter):
@@ -24,7 +40,23 @@ urlpatterns = [
     path("runs/<id:pk>/", runs.scoreboard, name="run"),
     path("runs/<id:pk>/chart.json", runs.chart, name="run-chart"),
     path("runs/<id:pk>/cancel/", runs.cancel, name="cancel-run"),
-    path("trials/<id:pk>/", trials.trial, name="trial"),
+    path("runs/<id:pk>/export/<str:format>", runs.export, name="export"),
+    path("runs/<id:pk>/pin/", runs.pin, name="pin"),
+    path("runs/<id:pk>/comment/", notes.comment, name="comment"),
+    path("runs/<id:pk>/rescore/", corrections.rescore_from_file, name="rescore-from-file"),
+    path("runs/<id:pk>/rerun/", corrections.rerun_by_status, name="rerun"),
+    path("runs/search/", notes.search_page, name="search"),
+    path("comments/<id:pk>/flag/", notes.toggle_flag, name="flag"),
+    path("corrections/<id:pk>/", corrections.correction, name="correction"),
+    path("corrections/<id:pk>/undo/", corrections.undo, name="undo"),
+    path("compare/", comparing.runs, name="compare"),
+    path("compare/settle/", comparing.settle, name="settle"),
+    path("compare/trials/", comparing.trials, name="compare-trials"),
+    path("compare/grid/", comparing.grid, name="grid"),
+    path("trials/<id:pk>/gates/", corrections.fix_gates, name="fix-gates"),
+    path("trials/<id:pk>/override/", corrections.override, name="override"),
+    path("trials/<id:pk>/rerun/", corrections.rerun_task, name="rerun-task"),
+    path("trials/<id:pk>/", trials.trial_page, name="trial"),
     path("trials/<id:pk>/events/", trials.events, name="trial-events"),
     path("trials/<id:pk>/events/<id:number>/download", trials.download_event, name="download-event"),
     path("trials/<id:pk>/keep-alive/", keep_alive.log, name="keep-alive"),
@@ -35,6 +67,11 @@ urlpatterns = [
     path("sessions/<id:pk>/instruct/", sessions.instruction, name="instruct"),
     path("batteries/", batteries.battery_list, name="batteries"),
     path("batteries/<id:pk>/", batteries.battery, name="battery"),
+    path("batteries/<id:pk>/trend.json", batteries.trend, name="battery-trend"),
+    path("batteries/<id:pk>/costs.json", batteries.costs, name="battery-costs"),
+    path("usage/", usage.usage, name="usage"),
+    path("usage/chart.json", usage.chart, name="usage-chart"),
+    path("api/", api.urls),
     path("agents/", agents.agent_list, name="agents"),
     path("agents/<id:pk>/", agents.agent, name="agent"),
 ]

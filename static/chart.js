@@ -1,10 +1,10 @@
-// The scoreboard's chart. Plotly is large, so it is fetched after the page, and only once there is a point to draw.
+// Draws each element with data-chart from the JSON at that address. Plotly is large, so it is fetched after the page,
+// and only once there is a point to draw.
 "use strict";
 
 const plotlyAddress = document.currentScript.dataset.plotly;
-const chart = document.getElementById("chart");
-const looks = { pass: ["--good", "circle"], fail: ["--bad", "x"], error: ["--warn", "triangle-up"] };
-let plotly, drawnFor, isBusy;
+const formats = { tokens: { tickformat: "~s" }, percent: { tickformat: ".0%", range: [0, 1.04] }, dollars: { tickprefix: "$" } };
+let plotly;
 
 function loadPlotly() {
   plotly ??= new Promise((resolve, reject) => {
@@ -13,64 +13,76 @@ function loadPlotly() {
   return plotly;
 }
 
-const colour = (token) => getComputedStyle(document.documentElement).getPropertyValue(token);
-// Plotly reads a few HTML tags in labels, and a task's id is the user's text.
+const colour = (token) => getComputedStyle(document.documentElement).getPropertyValue(`--${token}`);
+// Plotly reads a few HTML tags in labels, and names are the user's text.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-function traces(points) {
-  return Object.entries(looks).map(([status, [token, symbol]]) => {
-    const own = points.filter((point) => point.status === status);
-    return {
-      name: status,
-      mode: "markers",
-      x: own.map((point) => point.seconds),
-      y: own.map((point) => point.tokens),
-      text: own.map((point) => escaped(point.task)),
-      customdata: own.map((point) => point.id),
-      marker: { color: colour(token), symbol, size: 9, opacity: 0.85 },
-      cliponaxis: false,
-      hovertemplate: "%{text}<br>%{x:.1f}s, %{y:,} tokens<extra></extra>",
-    };
-  });
+function trace(chart, { name, points, tone, symbol }) {
+  const each = (pick) => points.map(pick);
+  const shared = {
+    name: escaped(name), x: each((p) => p.x), y: each((p) => p.y), customdata: each((p) => p.path),
+    hovertext: each((p) => escaped(p.label)), hoverinfo: "text",
+  };
+  if (chart.kind === "bars") return { ...shared, type: "bar", marker: { color: colour(tone) } };
+  return {
+    ...shared,
+    mode: chart.kind === "lines" ? "lines+markers" : "markers",
+    line: { width: 1.5, color: colour(tone) },
+    marker: { color: colour(tone), symbol: each((p) => symbol + (p.is_hollow ? "-open" : "")), size: 9, opacity: 0.9 },
+    error_y: {
+      visible: points.some((p) => p.interval), color: colour(tone), thickness: 1, width: 3,
+      array: each((p) => p.interval?.[1] - p.y), arrayminus: each((p) => p.y - p.interval?.[0]),
+    },
+    cliponaxis: false,
+  };
 }
 
-function layout() {
-  const axis = { rangemode: "tozero", gridcolor: colour("--line"), zerolinecolor: colour("--line"), fixedrange: true };
+function layout(chart) {
+  const axis = (title, format) => ({
+    title: { text: title }, rangemode: "tozero", gridcolor: colour("line"), zerolinecolor: colour("line"),
+    fixedrange: true, automargin: true, ...formats[format],
+  });
+  const names = [...new Set(chart.series.flatMap((series) => series.points.map((p) => p.x)))];
+  const ordered = { type: "category", categoryarray: names.sort((a, b) => String(a).localeCompare(b, "en", { numeric: true })) };
   return {
     margin: { l: 46, r: 10, t: 22, b: 36 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
-    font: { family: colour("--sans"), size: 11, color: colour("--muted") },
+    font: { family: colour("sans"), size: 11, color: colour("muted") },
+    barmode: "stack",
+    bargap: names.length < 7 ? 0.7 : 0.2,
     showlegend: true,
-    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
-    xaxis: { ...axis, title: { text: "seconds" } },
-    yaxis: { ...axis, title: { text: "tokens" }, tickformat: "~s" },
+    legend: { orientation: "h", x: 1, xanchor: "right", y: 1.04, yanchor: "bottom" },
+    xaxis: { ...axis(chart.x_title, chart.x_format), ...(chart.kind === "points" ? {} : { ...ordered, showgrid: false }) },
+    yaxis: axis(chart.y_title, chart.y_format),
+    shapes: chart.marks.map(([x, text]) => ({
+      type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line: { width: 1, dash: "dot", color: colour("muted") },
+      label: { text: escaped(text), textposition: "start", xanchor: "left" },
+    })),
   };
 }
 
-async function draw() {
-  const answer = await (await fetch(chart.dataset.source)).json();
-  const points = answer.points.filter((point) => point.tokens !== null);
-  if (!points.length) {
-    chart.firstElementChild.textContent = "No trial has both a time and a token count.";
-    return;
-  }
+async function draw(element) {
+  const chart = await (await fetch(element.dataset.chart)).json();
+  if (!chart.series.some((series) => series.points.length)) return;
   await loadPlotly();
-  const isFirst = !chart.data;
-  if (isFirst) chart.replaceChildren();
-  await Plotly.react(chart, traces(points), layout(), { displayModeBar: false, responsive: true });
-  if (isFirst) chart.on("plotly_click", (click) => location.assign(`/trials/${click.points[0].customdata}/`));
+  const isFirst = !element.data;
+  if (isFirst) element.replaceChildren();
+  const traces = chart.series.map((series) => trace(chart, series));
+  await Plotly.react(element, traces, layout(chart), { displayModeBar: false, responsive: true });
+  if (isFirst) element.on("plotly_click", (click) => click.points[0].customdata && location.assign(click.points[0].customdata));
 }
 
-async function drawIfStale() {
-  const settled = document.getElementById("summary").dataset.settled;
-  const state = `${settled} ${colour("--line")}`;
-  if (isBusy || state === drawnFor || settled === "0") return;
-  [isBusy, drawnFor] = [true, state];
-  await draw().finally(() => (isBusy = false));
+function drawWhatIsStale() {
+  const state = `${document.querySelector("[data-results]")?.dataset.results} ${colour("line")}`;
+  for (const element of document.querySelectorAll("[data-chart]")) {
+    if (element.isBusy || element.drawnFor === state) continue;
+    [element.isBusy, element.drawnFor] = [true, state];
+    draw(element).finally(() => (element.isBusy = false));
+  }
 }
 
 window.addEventListener("load", () => {
-  drawIfStale();
-  setInterval(drawIfStale, 1000);
+  drawWhatIsStale();
+  setInterval(drawWhatIsStale, 1000);
 });

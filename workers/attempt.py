@@ -8,13 +8,13 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from runs.core.attempts import Assignment, AttemptResult, Instruction
+from runs.core.attempts import Assignment, AttemptResult, Instruction, Regrading
 from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
 from runs.core.events import Body, Event, Notice
 from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.text import count, listing
 from runs.core.traces import Trace
-from runs.core.trees import Store, Tree, put_tree, shown_path
+from runs.core.trees import Store, Tree, put_tree, read_tree, shown_path
 from workers.gates.grading import Grading
 from workers.gateway.access import Access
 from workers.gateway.budget import Budget
@@ -47,7 +47,8 @@ class Attempt:
         result = self.result
         try:
             with area_in(self.bench.work_folder) as area:
-                await self._carry_out(area)
+                regrading = self.assignment.regrading
+                await (self._grade_again(area, regrading) if regrading else self._carry_out(area))
         except AttemptError as error:
             result.status, result.reason = "error", str(error)
             if isinstance(error, NoSandbox):
@@ -100,6 +101,18 @@ class Attempt:
             raise ending.doubt
         if result.status == "fail" and ending.remark:
             result.reason = f"{ending.remark} {result.reason}"
+
+    async def _grade_again(self, area: Path, regrading: Regrading) -> None:
+        task, result = self.assignment.task, self.result
+        policy = await self.bench.policy(task, area, self.assignment.limits.max_memory_mb, self.assignment.sandboxed)
+        start, workspace = (read_tree(self.store, tree) for tree in (regrading.start_tree, regrading.final_tree))
+        grading = Grading(task, self.store, policy, start, workspace, regrading.trace or Trace())
+        kept = {outcome.gate: outcome for outcome in regrading.kept}
+        result.sandbox, result.gates = (
+            policy.tier.name,
+            tuple([kept.get(g) or await grading.gate(g) for g in task.gates]),
+        )
+        result.status, result.reason = judge(result.gates)
 
     async def _run_agent(self, policy: Policy, start: Tree) -> Ending:
         budget, try_gates = Budget(self.assignment.limits), partial(self._try_gates, policy, start)

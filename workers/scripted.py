@@ -53,11 +53,11 @@ class Script(Frozen):
 class ScriptedEndpoint:
     """Use it in a `with` block. `served` sums the usage that it has reported."""
 
-    def __init__(self, next_step: Callable[[Sequence[Json]], Step]) -> None:
+    def __init__(self, next_step: Callable[[Sequence[Json]], Step], port: int = 0) -> None:
         self.next_step = next_step
         self.served = {"calls": 0, "input": 0, "cached": 0, "output": 0}
         self._lock = threading.Lock()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.endpoint = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
 

@@ -14,7 +14,7 @@ from django.conf import settings
 from runs.core.errors import RunFault
 from runs.core.text import mask
 from runs.models import Worker
-from runs.queries.workers import has_open_attempts, waiting_instructions
+from runs.queries.workers import has_work, waiting_instructions
 from runs.services.attempts import LEASE, claim_attempt, renew_leases, still_wanted
 from runs.services.broker import RUN_ATTEMPT, celery_app
 from runs.services.workers import remove_worker, report_alive, retire_if_idle, set_stopping
@@ -118,7 +118,7 @@ class WorkerProcess:
                 supervisor.abort()
             for instruction in instructions.get(supervisor.claim.attempt_id, ()):
                 supervisor.instruct(instruction)
-        if running or not self.row.on_demand or has_open_attempts(self.row.profile):
+        if running or not self.row.on_demand or has_work(self.row.profile):
             self._busy_at = now
         elif now - self._busy_at > IDLE_SECONDS and retire_if_idle(worker=self.row):
             self.stopped.set()

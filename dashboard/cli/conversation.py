@@ -8,8 +8,9 @@ import time
 from contextlib import suppress
 
 from dashboard.cli import output
-from dashboard.cli.following import POLL_SECONDS, POLLS_BETWEEN_WORKER_CHECKS, exit_status, print_run
+from dashboard.cli.following import POLL_SECONDS, POLLS_BETWEEN_WORKER_CHECKS, exit_status
 from dashboard.cli.local_workers import OnDemand
+from dashboard.cli.printing import print_runs
 from dashboard.cli.startup import page_url, system_user
 from runs.core import events as ev
 from runs.core.errors import BadInput, Refused
@@ -33,7 +34,7 @@ def converse(run: Run, workers: OnDemand) -> int:
             is_idle = Session.objects.filter(attempt__trial__run=run, parked="person").exists()
             seen = _print_news(run, *seen)
             if not run.is_open:
-                return exit_status(print_run(run))
+                return exit_status(*print_runs([run]))
             if typed is None and is_idle:
                 break
             if polls % POLLS_BETWEEN_WORKER_CHECKS == 0:
@@ -97,7 +98,7 @@ def _send_typed(run: Run, typed: queue.Queue[str]) -> None:
 
 
 def _print_news(run: Run, attempt_id: int, number: int) -> tuple[int, int]:
-    attempt = Attempt.objects.filter(trial__run=run).last()
+    attempt = Attempt.objects.filter(trial__run=run, rescore=None).last()
     if attempt is None:
         return attempt_id, number
     number = number if attempt.pk == attempt_id else 0

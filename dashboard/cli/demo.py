@@ -1,7 +1,8 @@
 """The demo: a battery and an agent from examples/, run for real on the scripted model."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from urllib.parse import urlsplit
 
 from django.conf import settings
 from filelock import FileLock, Timeout
@@ -34,12 +35,20 @@ def playing(sandboxed: bool) -> Iterator[None]:
         lock.acquire(blocking=False)
     except Timeout:
         raise Refused("The demo is already running. Stop that one first, or set another TACKROOM_HOME.") from None
-    with ScriptedEndpoint(script.next_step) as endpoint:
+    with _endpoint(script) as endpoint:
         (settings.DATA_FOLDER / endpoints.FILE_NAME).write_text(_CONFIG.format(name=SCRIPTED, url=endpoint.url))
-        # These were launched for an earlier demo's endpoint, which is gone.
+        # What an earlier demo left unfinished would hold up the new run.
         for run in open_runs().filter(model_name__startswith=f"{SCRIPTED}/"):
             cancel_run(run_id=run.pk, by="a restart of the demo")
         agent = add_agent(folder=DEMO / "scout", author=system_user(), relink=True).agent
         launch = Launch(started_by=system_user(), agent=agent.name, parallel=3, sandboxed=sandboxed)
         launch_run(battery=read_battery(DEMO), launch=launch)
         yield
+
+
+def _endpoint(script: Script) -> ScriptedEndpoint:
+    """On the port that it had before if that is free, since a run can be rerun only at the address that it recorded."""
+    if earlier := endpoints.read_endpoints(settings.DATA_FOLDER, {}).get(SCRIPTED):
+        with suppress(OSError):
+            return ScriptedEndpoint(script.next_step, urlsplit(earlier.url).port or 0)
+    return ScriptedEndpoint(script.next_step)

@@ -1,22 +1,21 @@
-"""Waiting for a run, and printing it."""
+"""Waiting for runs."""
 
+import itertools
 import sys
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-from rich.text import Text
 
 from dashboard.cli import output
 from dashboard.cli.local_workers import OnDemand
-from dashboard.cli.startup import page_url, system_user
-from runs.core.findings import GRAVEST
-from runs.core.text import count
-from runs.core.usage import show_cost, show_tokens
-from runs.core.values import show_duration
-from runs.models import Run, Trial
-from runs.queries.findings import finding_counts
-from runs.queries.reports import run_report
-from runs.queries.runs import has_running_attempts, listed_runs, scoreboard_trials
+from dashboard.cli.printing import print_runs, reports_of
+from dashboard.cli.startup import system_user
+from runs.core.errors import Refused
+from runs.core.text import listing
+from runs.models import Run
+from runs.queries.runs import has_open_attempts
 from runs.services.launch import cancel_run
 from runs.services.sweeper import sweep
 
@@ -24,24 +23,34 @@ POLL_SECONDS = 0.2
 POLLS_BETWEEN_WORKER_CHECKS = 10
 
 
-def follow(run: Run, workers: OnDemand) -> int:
-    """Returns the exit status."""
+def follow(runs: Sequence[Run], workers: OnDemand) -> int:
+    """Wait for the runs, print them, and return the exit status."""
+    if not wait(runs, workers):
+        output.result(reports_of(runs))
+        return output.INTERRUPTED
+    return max(map(exit_status, print_runs(runs)))
+
+
+def wait(runs: Sequence[Run], workers: OnDemand) -> bool:
+    """False if the person pressed Ctrl-C and left them going."""
     try:
-        _wait(run, workers)
+        _show_progress(runs, workers)
     except KeyboardInterrupt:
-        if not _wants_to_cancel(run):
-            workers.ensure(run)
-            output.note(f"The run goes on. `tackroom attach {run.pk}` follows it, `tackroom cancel {run.pk}` stops it.")
-            output.result(run_report(run))
-            return output.INTERRUPTED
-        cancel_and_wait(run)
-    return exit_status(print_run(run))
+        numbers = listing(str(run.pk) for run in runs)
+        if not _wants_to_cancel(numbers):
+            workers.ensure(runs[0])
+            output.note(f"Run {numbers} goes on. `tackroom attach RUN` follows it, and `tackroom cancel RUN` stops it.")
+            return False
+        for run in runs:
+            with suppress(Refused):
+                cancel_and_wait(run)
+    return True
 
 
 def exit_status(run: Run) -> int:
-    if run.errors:
+    if run.errors or (run.stop_reason and run.trials.filter(reason=run.stop_reason, status="error").exists()):
         return output.ERRORED
-    return output.FAILED if run.failed or run.status == Run.Status.CANCELLED else output.SUCCESS
+    return output.FAILED if run.failed or run.stop_reason else output.SUCCESS
 
 
 def cancel_and_wait(run: Run) -> None:
@@ -49,36 +58,37 @@ def cancel_and_wait(run: Run) -> None:
     _await_last_attempts(run)
 
 
-def _wait(run: Run, workers: OnDemand) -> None:
+def _show_progress(runs: Sequence[Run], workers: OnDemand) -> None:
     console = output.console(stderr=True)
     columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar, settled, polls = progress.add_task("", total=run.trial_count), 0, 0
-        while run.is_open:
-            if polls % POLLS_BETWEEN_WORKER_CHECKS == 0:
-                workers.ensure(run)
-            polls += 1
-            time.sleep(POLL_SECONDS)
-            run.refresh_from_db()
-            progress.update(bar, completed=run.settled, description=run.score_in_words)
-            if not console.is_terminal and settled != run.settled and run.is_open:
-                output.note(f"{run.settled}/{run.trial_count} done: {run.score_in_words}")
-            settled = run.settled
-    _await_last_attempts(run)
+        bars = {run: progress.add_task("", total=run.open_trials) for run in runs}
+        for polls in itertools.takewhile(lambda _: any(run.is_open for run in runs), itertools.count()):
+            for run in (run for run in runs if run.is_open):
+                if polls % POLLS_BETWEEN_WORKER_CHECKS == 0:
+                    workers.ensure(run)
+                before = run.open_trials
+                run.refresh_from_db()
+                progress.update(bars[run], advance=before - run.open_trials, description=run.score_in_words)
+                if not console.is_terminal and before != run.open_trials and run.is_open:
+                    output.note(f"Run {run.pk}: {run.score_in_words}")
+            time.sleep(POLL_SECONDS * any(run.is_open for run in runs))
+    for run in runs:
+        _await_last_attempts(run)
 
 
 def _await_last_attempts(run: Run) -> None:
     """After an early end, workers still stop their processes and record what was used. A dead one is swept."""
-    while has_running_attempts(run.pk):
+    while has_open_attempts(run.pk):
         time.sleep(POLL_SECONDS)
         sweep()
 
 
-def _wants_to_cancel(run: Run) -> bool:
+def _wants_to_cancel(numbers: str) -> bool:
     if not sys.stdin.isatty():
         return False
     print(
-        f"\nCancel run {run.pk}? Otherwise it goes on without this terminal. [y/N] ",
+        f"\nCancel run {numbers}? Otherwise it goes on without this terminal. [y/N] ",
         end="",
         file=sys.stderr,
         flush=True,
@@ -87,45 +97,3 @@ def _wants_to_cancel(run: Run) -> bool:
         return sys.stdin.readline().strip().lower() in ("y", "yes")
     except KeyboardInterrupt:
         return False
-
-
-def print_run(run: Run) -> Run:
-    """Returns the run as it was printed."""
-    run = listed_runs().get(pk=run.pk)
-    if run.stop_reason:
-        output.note(run.stop_reason)
-    if abandoning := finding_counts(run).get(GRAVEST):
-        output.note(f"A parent stopped and abandoned its children in {count(abandoning, 'trial')}.")
-    if output.mode.json:
-        output.result(run_report(run))
-        return run
-    labels = [
-        label for label, applies in (("scripted model", run.is_scripted), ("no sandbox", not run.sandboxed)) if applies
-    ]
-    title = [f"Run {run.pk}", run.title, run.model_name, run.revision.agent.name, *labels, run.status]
-    rows = [_row(run, trial) for trial in scoreboard_trials(run)]
-    headings = ["Task", "Track", "Status", "Gates", "Time", "Tokens", "Cost", "Why"]
-    output.result(
-        None,
-        " · ".join(title),
-        output.table(headings, rows, numeric=headings[3:7]),
-        f"{run.score_in_words} · tokens {show_tokens(run.usage)} · cost {show_cost(run.usage)}",
-        f"With `tackroom up` running, its page is {page_url(run.get_absolute_url())}",
-    )
-    return run
-
-
-def _row(run: Run, trial: Trial) -> list[str | Text]:
-    labels = [finding.name for finding in trial.findings.all()]
-    labels += [f"{trial.limit_reached} limit"] * bool(trial.limit_reached) + ["steered"] * trial.was_steered
-    used = bool(trial.calls or trial.cut_calls)
-    return [
-        trial.task.key + (f" #{trial.number}" if run.trials_per_task > 1 else ""),
-        trial.task.track,
-        output.status_word(trial.status),
-        "" if trial.gates_passed is None else f"{trial.gates_passed}/{trial.gate_count}",
-        "" if trial.agent_seconds is None else show_duration(trial.agent_seconds),
-        show_tokens(trial.usage) if used else "",
-        show_cost(trial.usage) if used else "",
-        "".join(f"[{label}] " for label in labels) + ("" if trial.reason == run.stop_reason else trial.reason),
-    ]

@@ -36,12 +36,16 @@ class OnDemand:
             raise Refused(problem)
         self.profile = profile_of(local_access())
 
+    def adopt(self, run: Run) -> None:
+        """From now on its trials go to a worker with this command's keys, not to one left over from another."""
+        adopt_run(run_id=run.pk, profile=self.profile)
+        run.profile = self.profile
+
     def ensure(self, run: Run) -> None:
         """Returns once a worker that will take this run is alive."""
         if self._is_served(run):
             return
-        adopt_run(run_id=run.pk, profile=self.profile)
-        run.profile = self.profile
+        self.adopt(run)
         if self._is_served(run):
             return
         path = settings.DATA_FOLDER / "worker.log"

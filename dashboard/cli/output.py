@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from pydantic_core import to_jsonable_python
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -14,8 +15,8 @@ from runs.core.text import storable
 
 SUCCESS, FAILED, BAD_INPUT, ERRORED, INTERRUPTED = 0, 1, 2, 3, 130
 _STYLES = {
-    **dict.fromkeys(["pass", "proven", "ok"], "green"),
-    **dict.fromkeys(["fail", "wrong", "problem"], "red"),
+    **dict.fromkeys(["pass", "proven", "ok", "fixed"], "green"),
+    **dict.fromkeys(["fail", "wrong", "problem", "broken"], "red"),
     **dict.fromkeys(["error", "unproven"], "yellow"),
 }
 
@@ -36,7 +37,7 @@ def console(stderr: bool = False) -> Console:
 
 def result(value: object, *shown: RenderableType) -> None:
     if mode.json:
-        print(json.dumps(value, indent=2), flush=True)
+        print(json.dumps(to_jsonable_python(value), indent=2), flush=True)
         return
     screen = console()
     with screen.capture() as captured:

@@ -1,18 +1,25 @@
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from dashboard.cli import output
 from dashboard.cli.startup import open_data_folder, page_url, switch_to_demo, system_user
 
+if TYPE_CHECKING:
+    from runs.models import Person
+
+User = Annotated[str | None, typer.Option(help="Default: you, as an approver.")]
+
 app = typer.Typer()
 users = typer.Typer(help="Add people.")
+tokens = typer.Typer(help="Issue and revoke tokens for the JSON API.")
 app.add_typer(users, name="user")
+app.add_typer(tokens, name="token")
 
 
 @app.command("login-link")
 def login_link(
-    user: Annotated[str | None, typer.Option(help="Default: you, as an approver.")] = None,
+    user: User = None,
     demo: Annotated[bool, typer.Option("--demo", help="Sign in to the demo.")] = False,
 ) -> None:
     """Print a link that signs in once, within an hour."""
@@ -34,8 +41,46 @@ def add_user(name: str, role: Annotated[Literal["viewer", "operator", "approver"
     output.result({"name": person.name, "role": person.role}, shown)
 
 
-def new_login_url(user: str | None = None) -> str:
-    from runs.services.people import ensure_owner, find_person, issue_login_token
+@tokens.command("add")
+def add_token(name: str, user: User = None) -> None:
+    """Print a new token, which has its person's role. It is not shown again."""
+    open_data_folder()
+    from runs.services.people import issue_api_token
 
-    person = ensure_owner(name=system_user()) if user in (None, system_user()) else find_person(name=user or "")
-    return page_url(f"/login/{issue_login_token(person=person)}/")
+    token = issue_api_token(person=_person(user), name=name)
+    output.result({"name": name, "token": token}, token)
+
+
+@tokens.command("list")
+def list_tokens() -> None:
+    """List the tokens by name."""
+    open_data_folder()
+    from runs.models import ApiToken
+
+    rows = list(ApiToken.objects.order_by("name").values_list("name", "person__name", "person__role"))
+    output.result(
+        [{"name": name, "user": user, "role": role} for name, user, role in rows],
+        output.table(["Token", "User", "Role"], rows),
+    )
+
+
+@tokens.command("revoke")
+def revoke_token(name: str) -> None:
+    """Stop a token from working."""
+    open_data_folder()
+    from runs.services.people import revoke_api_token
+
+    revoke_api_token(name=name)
+    output.result({"name": name}, f"Revoked {name}.")
+
+
+def new_login_url(user: str | None = None) -> str:
+    from runs.services.people import issue_login_token
+
+    return page_url(f"/login/{issue_login_token(person=_person(user))}/")
+
+
+def _person(user: str | None) -> "Person":
+    from runs.services.people import ensure_owner, find_person
+
+    return ensure_owner(name=system_user()) if user in (None, system_user()) else find_person(name=user or "")

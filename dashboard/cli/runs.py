@@ -7,6 +7,7 @@ from dashboard.cli.batteries import BatteryArgument, NoSandbox, open_battery
 from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.endpoints import ModelSettings
 from runs.core.errors import BadInput
+from runs.core.text import listing
 from runs.formats.toml import validate
 
 RunArgument = Annotated[str, typer.Argument(help="The run's number.")]
@@ -22,8 +23,10 @@ app = typer.Typer()
 @app.command("run")
 def run_battery(
     battery: BatteryArgument,
-    model: ModelOption = None,
-    agent: AgentOption = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help="ENDPOINT/NAME, or else the agent's. May be repeated.")
+    ] = None,
+    agent: Annotated[list[str] | None, typer.Option(help="Default: the built-in one. May be repeated.")] = None,
     trials: Annotated[int, typer.Option(min=1, help="Tries at each task.")] = 1,
     parallel: Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")] = 4,
     track: Annotated[list[str] | None, typer.Option(help="Only this track. May be repeated.")] = None,
@@ -35,20 +38,19 @@ def run_battery(
     temperature: Annotated[float | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
     reasoning_effort: Annotated[str | None, typer.Option(rich_help_panel=_SETTINGS)] = None,
 ) -> None:
-    """Run a battery and print its scoreboard."""
+    """Run a battery and print its scoreboard. Each pair of a model and an agent gets a run."""
     typed = {"context_window": context_window, "max_output_tokens": max_output_tokens, "temperature": temperature}
     settings = validate(ModelSettings, {**typed, "reasoning_effort": reasoning_effort}, "The options")
     found = open_battery(battery)
-    from dashboard.cli.following import follow, print_run
+    from dashboard.cli.following import follow
     from dashboard.cli.local_workers import OnDemand
-    from runs.services.launch import Launch, launch_run
+    from dashboard.cli.printing import print_runs
+    from runs.services.launch import Launch, for_each, launch_runs
 
     workers = OnDemand()
     launch = Launch(
         started_by=system_user(),
-        model=model,
         model_settings=settings,
-        agent=agent,
         trials=trials,
         parallel=parallel,
         tracks=track or (),
@@ -56,12 +58,13 @@ def run_battery(
         sandboxed=not no_sandbox,
         profile=workers.profile,
     )
-    run = launch_run(battery=found, launch=launch)
-    output.note(f"Run {run.pk} is launched.")
+    runs = launch_runs(battery=found, launches=for_each(launch, model or (), agent or ()))
+    output.note(f"Run {listing(str(run.pk) for run in runs)} is launched.")
     if not detach:
-        raise typer.Exit(follow(run, workers))
-    workers.ensure(run)
-    print_run(run)
+        raise typer.Exit(follow(runs, workers))
+    for run in runs:
+        workers.ensure(run)
+    print_runs(runs)
 
 
 @app.command()
@@ -74,17 +77,17 @@ def attach(run: RunArgument) -> None:
     from runs.queries.lookups import find_run
 
     found = find_run(run)
-    raise typer.Exit((converse if found.is_session else follow)(found, OnDemand()))
+    raise typer.Exit(converse(found, OnDemand()) if found.is_session else follow([found], OnDemand()))
 
 
 @app.command()
 def show(run: RunArgument) -> None:
     """Print a run's scoreboard as it stands."""
     open_data_folder()
-    from dashboard.cli.following import print_run
+    from dashboard.cli.printing import print_runs
     from runs.queries.lookups import find_run
 
-    print_run(find_run(run))
+    print_runs([find_run(run)])
 
 
 @app.command()
@@ -101,7 +104,8 @@ def cancel(
         raise BadInput("--task says whose children are meant, so it goes with --child or --children.")
     open_data_folder()
     from dashboard.cli.conversation import deliver
-    from dashboard.cli.following import cancel_and_wait, print_run
+    from dashboard.cli.following import cancel_and_wait
+    from dashboard.cli.printing import print_runs
     from runs.queries.lookups import find_run
 
     found = find_run(run)
@@ -109,7 +113,7 @@ def cancel(
         deliver(found, "cancel" if child else "cancel-children", name=child, task=task)
     else:
         cancel_and_wait(found)
-    print_run(found)
+    print_runs([found])
 
 
 @app.command("runs")

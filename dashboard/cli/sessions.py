@@ -70,4 +70,4 @@ def end(run: RunArgument) -> None:
 
     found = find_run(run)
     deliver(found, "end")
-    raise typer.Exit(follow(found, OnDemand()))
+    raise typer.Exit(follow([found], OnDemand()))

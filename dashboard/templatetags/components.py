@@ -21,12 +21,12 @@ register = template.Library()
 
 SHOWN_HEAD, SHOWN_TAIL = 12_000, 8_000
 _LOOKS = {
-    **dict.fromkeys(["pass", "ok", "stayed"], "good"),
-    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left"], "bad"),
+    **dict.fromkeys(["pass", "ok", "stayed", "fixed", "better"], "good"),
+    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left", "broken", "worse"], "bad"),
     **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped"], "warn"),
-    **dict.fromkeys(["running", "undecided"], "busy"),
+    **dict.fromkeys(["running", "undecided", "trying"], "busy"),
     **dict.fromkeys(["queued", "parked"], "waiting"),
-    **dict.fromkeys(["finished"], "done"),
+    **dict.fromkeys(["finished", "inconclusive"], "done"),
 }
 _MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
 
@@ -103,7 +103,18 @@ def named(keys: Iterable[str] | str, sessions: Mapping[str, Session]) -> str:
 
 @register.simple_tag
 def event_url(trial: Trial, attempt_number: int, number: int) -> str:
-    return f"{trial.get_absolute_url()}?attempt={attempt_number}&event={number}#e{number}"
+    return trial.event_url(attempt_number, number)
+
+
+@register.filter
+def percent(share: float | None) -> str:
+    """Only a whole is 100%, and only nothing is 0%."""
+    return "" if share is None else f"{min(max(share, 0.01), 0.99) if 1e-9 < share < 1 - 1e-9 else share:.0%}"
+
+
+@register.filter
+def at(mapping: Mapping[object, object], key: object) -> object:
+    return mapping.get(key)
 
 
 @register.filter

@@ -1,8 +1,10 @@
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import get_object_or_404, render
 
-from dashboard.views.common import number_parameter, page_of, text_parameter
+from dashboard.charts import cost_chart, trend_chart
+from dashboard.views.common import as_chart, number_parameter, page_of, text_parameter
 from runs.models import Battery
+from runs.queries import history
 from runs.queries.catalogue import listed_batteries, runs_by_id
 from runs.queries.runs import listed_runs
 
@@ -26,5 +28,17 @@ def battery(request: HttpRequest, pk: int) -> HttpResponse:
         "versions": battery.versions.order_by("-id")[:RECENT],
         "page": page_of(request, version.tasks.all()),
         "runs": listed_runs(battery=battery.name)[:RECENT],
+        "leaderboard": history.leaderboard(battery, history.finished_runs(battery)),
     }
     return render(request, "batteries/battery.html", context)
+
+
+def trend(request: HttpRequest, pk: int) -> JsonResponse:
+    battery = get_object_or_404(Battery, pk=pk)
+    runs = history.finished_runs(battery)
+    return as_chart(trend_chart(runs, history.ranked_runs(battery, runs)))
+
+
+def costs(request: HttpRequest, pk: int) -> JsonResponse:
+    battery = get_object_or_404(Battery, pk=pk)
+    return as_chart(cost_chart(history.leaderboard(battery, history.finished_runs(battery)).standings))

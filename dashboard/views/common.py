@@ -1,13 +1,18 @@
 """What views share: query parameters, paging, live updates, downloads and roles."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
 from typing import IO, Any
 
+from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
-from django.http import FileResponse, HttpRequest, HttpResponse
+from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse
 
+from dashboard.charts import Chart
+from runs.core.errors import BadInput, Refused
 from runs.core.text import one_line, storable
 from runs.models import Person
 
@@ -41,8 +46,21 @@ def as_download(content: IO[bytes], name: str) -> FileResponse:
     return FileResponse(content, as_attachment=True, filename=one_line(name), content_type="application/octet-stream")
 
 
+def as_chart(chart: Chart) -> JsonResponse:
+    return JsonResponse(asdict(chart))
+
+
+@contextmanager
+def reporting(request: HttpRequest, typed: str = "") -> Iterator[None]:
+    """A refusal becomes a message on the next page, with what was typed, so that it is not lost."""
+    try:
+        yield
+    except (BadInput, Refused) as error:
+        messages.warning(request, f"{error} You wrote: {typed[:5000]}" if typed.strip() else str(error))
+
+
 def operator(request: HttpRequest) -> Person:
     person = request.user
     if not isinstance(person, Person) or not person.can_operate:
-        raise PermissionDenied("Viewers can read everything, but cannot start or cancel runs.")
+        raise PermissionDenied("Viewers can read everything, but cannot start, cancel or change anything.")
     return person

@@ -5,6 +5,7 @@ from django.shortcuts import render
 
 from dashboard.views.common import cursor_of, nothing_new
 from runs.queries.catalogue import listed_batteries
+from runs.queries.reports import open_flags
 from runs.queries.runs import failing_now, listed_runs, open_runs
 from runs.queries.workers import live_workers
 
@@ -20,6 +21,7 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "going": going,
         "is_stalled": is_stalled,
+        "flags": open_flags().order_by("-id")[:RECENT_RUNS],
         "failing": failing_now(),
         "recent": listed_runs().exclude(pk__in=[run.pk for run in going])[:RECENT_RUNS],
         "has_batteries": listed_batteries().exists(),

@@ -1,20 +1,37 @@
+import io
 from collections.abc import Sequence
+from urllib.parse import urlencode
 
-from django.contrib import messages
-from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from dashboard.charts import trials_chart
 from dashboard.forms import RunForm
-from dashboard.views.common import cursor_of, nothing_new, operator, page_of, text_parameter
+from dashboard.views.common import (
+    as_chart,
+    as_download,
+    cursor_of,
+    nothing_new,
+    operator,
+    page_of,
+    reporting,
+    text_parameter,
+)
+from runs.core.comparison import summarise
 from runs.core.errors import BadInput, Refused
 from runs.core.findings import GRAVEST, RULES
+from runs.formats.exports import FORMATS
 from runs.models import Run, Trial
 from runs.queries import runs as queries
+from runs.queries.comparison import fair_results
+from runs.queries.corrections import applied_corrections
 from runs.queries.findings import finding_counts
 from runs.queries.lookups import find_battery
+from runs.queries.reports import listed_comments, run_report
 from runs.queries.workers import live_workers
-from runs.services.launch import cancel_run, launch_run
+from runs.services.batteries import pin_baseline
+from runs.services.launch import cancel_run, launch_runs
 
 TRIALS_PER_PAGE = 100
 
@@ -41,8 +58,9 @@ def new_run(request: HttpRequest) -> HttpResponse:
     form = RunForm(request.POST if request.method == "POST" else None, initial=request.GET.dict())
     if form.is_valid():
         try:
+            runs = launch_runs(battery=find_battery(form.cleaned_data["battery"]), launches=form.launches(person.name))
             return redirect(
-                launch_run(battery=find_battery(form.cleaned_data["battery"]), launch=form.launch(person.name))
+                runs[0] if len(runs) == 1 else f"/compare/grid/?{urlencode({'run': [r.pk for r in runs]}, True)}"
             )
         except (BadInput, Refused) as error:
             form.add_error(None, str(error))
@@ -51,7 +69,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
 
 def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
     # Asked before the run is read, so that whatever the last attempt wrote is on a page that has stopped asking.
-    is_winding_up = queries.has_running_attempts(pk)
+    is_winding_up = queries.has_open_attempts(pk)
     run, seen = get_object_or_404(queries.listed_runs(), pk=pk), cursor_of(request)
     if run.is_session:
         return redirect(run.trials.get())
@@ -61,6 +79,7 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
         return nothing_new()
     filters = {name: text_parameter(request, name) for name in ("search", "status", "sort", "finding")}
     page, counts = page_of(request, queries.scoreboard_trials(run, **filters), TRIALS_PER_PAGE), finding_counts(run)
+    corrections = applied_corrections(run)
     context = {
         "run": run,
         "page": page,
@@ -70,28 +89,48 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
         "sorts": queries.TRIAL_SORTS,
         "is_live": is_live,
         "is_stalled": is_stalled,
+        "statistics": summarise(fair_results(run)),
+        "corrections": corrections,
+        "footnotes": {correction.id: (number, correction) for number, correction in enumerate(corrections, start=1)},
+        "comments": listed_comments().filter(run=run),
         "finding_names": RULES,
         "finding_counts": counts,
         "abandoning": counts.get(GRAVEST),
         "seen": seen,
         # Under these, a change can move rows, so the table is sent whole.
-        "rows_move": bool(filters["status"] or filters["sort"] or filters["finding"]),
+        "rows_move": bool(filters["status"] or filters["sort"] or filters["finding"] or run.edits or run.pairing_id),
     }
     return render(request, "runs/scoreboard.html" if seen is None else "runs/scoreboard_update.html", context)
 
 
 def chart(request: HttpRequest, pk: int) -> HttpResponse:
-    return JsonResponse({"points": queries.chart_points(get_object_or_404(Run, pk=pk))})
+    return as_chart(trials_chart(queries.charted_trials(get_object_or_404(Run, pk=pk))))
+
+
+def export(request: HttpRequest, pk: int, format: str) -> FileResponse:
+    run = get_object_or_404(Run, pk=pk)
+    if format not in FORMATS:
+        raise Http404
+    return as_download(
+        io.BytesIO(FORMATS[format].write(run_report(run)).encode()), f"run-{pk}.{FORMATS[format].suffix}"
+    )
+
+
+@require_POST
+def pin(request: HttpRequest, pk: int) -> HttpResponse:
+    operator(request)
+    run = get_object_or_404(Run, pk=pk)
+    with reporting(request):
+        pin_baseline(run=run, pinned="unpin" not in request.POST)
+    return redirect(run)
 
 
 @require_POST
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
     person, run = operator(request), get_object_or_404(Run, pk=pk)
-    try:
+    with reporting(request):
         cancel_run(run_id=run.pk, by=person.name)
-    except Refused as refusal:
-        messages.warning(request, str(refusal))
-    return redirect(run)
+    return redirect(run.pairing or run)
 
 
 def _by_track(run: Run, trials: Sequence[Trial]) -> list[tuple[queries.TrackScore, list[Trial]]]:

@@ -1,6 +1,7 @@
 import io
 from typing import Any
 
+from django.db.models import prefetch_related_objects
 from django.http import FileResponse, Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.utils import timezone
@@ -13,7 +14,9 @@ from runs.core.lanes import timeline
 from runs.core.limits import Limits
 from runs.models import Attempt, Instruction, Trial
 from runs.queries import trials as queries
+from runs.queries.corrections import applied_corrections
 from runs.queries.files import StoredFiles
+from runs.queries.reports import listed_comments
 from runs.queries.traces import outline_trace, transcript_page
 
 CHANGES_SHOWN = 12
@@ -49,16 +52,20 @@ class Viewed:
         return render(self.request, f"trials/{template}.html", {"run": self.trial.run, **shared, **context})
 
 
-def trial(request: HttpRequest, pk: int) -> HttpResponse:
+def trial_page(request: HttpRequest, pk: int) -> HttpResponse:
     viewed = Viewed(request, pk)
     if answer := viewed.live_answer():
         return answer
     attempt, workspace = viewed.attempt, queries.workspace_of(viewed.attempt)
-    changes = workspace.changes if workspace else []
+    changes, trial = workspace.changes if workspace else [], viewed.trial
+    graded_by = trial.graded_by if attempt and attempt.state == Attempt.State.DECIDED else attempt
+    family = {trial.pk, *(trial.reruns.values_list("id", flat=True) if trial.run.rerun_count else ())}
     context = {
         "limits": Limits.model_validate(viewed.trial.limits),
         "delegation": Delegation.model_validate(viewed.trial.delegation),
-        "gates": list(attempt.gate_results.all()) if attempt else [],
+        "gates": list(graded_by.gate_results.all()) if graded_by else [],
+        "corrections": [c for c in applied_corrections(trial.run) if family & {flip.trial for flip in c.trials}],
+        "comments": listed_comments().filter(trial=trial),
         "timeline": timeline(outline_trace(attempt), timezone.now() if attempt.is_open else None) if attempt else None,
         "untaken": Instruction.objects.filter(session__attempt=attempt, is_taken=False).select_related("session"),
         "changes": changes[:CHANGES_SHOWN],
@@ -93,6 +100,7 @@ def _transcript(viewed: Viewed, after: int) -> dict[str, Any]:
     filters = {name: text_parameter(viewed.request, name) for name in ("session", "search")}
     found, looked_to = transcript_page(attempt, after, **filters) if attempt else ([], after)
     sessions = {session.key: session for session in attempt.sessions.all()} if attempt else {}
+    prefetch_related_objects(found, "comments")
     return {
         "events": found,
         "sessions": sessions,

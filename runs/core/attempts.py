@@ -11,6 +11,7 @@ from runs.core.endpoints import ModelChoice
 from runs.core.events import Action
 from runs.core.gates import GateOutcome
 from runs.core.limits import LimitName, Limits
+from runs.core.traces import Trace
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,17 @@ class Claim:
 
 
 @dataclass(frozen=True)
+class Regrading:
+    """An earlier attempt's work, to be judged again with no agent."""
+
+    start_tree: str
+    final_tree: str
+    # Earlier results, which stand for gates that have not changed.
+    kept: tuple[GateOutcome, ...]
+    trace: Trace | None
+
+
+@dataclass(frozen=True)
 class Assignment:
     task: Task
     agent: AgentState
@@ -32,6 +44,7 @@ class Assignment:
     delegation: Delegation = field(default_factory=Delegation)
     # The agent's mid and light models, where it has them.
     tiers: Mapping[str, ModelChoice] = field(default_factory=dict)
+    regrading: Regrading | None = None
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """A battery as it is stored: every file that it names has become a content hash."""
 
-from typing import Literal
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Literal, Self
 
 from runs.core.delegation import DelegationChoices
 from runs.core.gates import Command, Gate
 from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
 from runs.core.values import Filled, Frozen, Label, Positive, Seconds
+
+_GRADING = ("gates", "hidden", "requirements", "gate_timeout")
 
 
 class TaskSettings(LimitChoices):
@@ -39,8 +44,40 @@ class Task(TaskSettings):
     # For a session outside any battery: how long it waits for the person's next message.
     idle_seconds: float = 0
 
+    def gates_digest(self) -> str:
+        """Equal for tasks that are graded alike, whatever their gates are called and in whichever order."""
+        gates = sorted(gate.model_copy(update={"name": ""}).digest() for gate in self.gates)
+        return _digest([gates, self.hidden])
+
+    def graded_like(self, other: "Task") -> Self:
+        """What the agent was given stays, and how it is judged comes from the other."""
+        return self.model_copy(update={name: getattr(other, name) for name in _GRADING})
+
+    def differences(self, other: "Task") -> list[str]:
+        changed = [name for name in Task.model_fields if getattr(self, name) != getattr(other, name)]
+        return [name.replace("prompts", "prompt") for name in changed if name not in ("solution", "track")]
+
 
 class Battery(Frozen):
     name: Label
     description: str = ""
     tasks: tuple[Task, ...]
+
+
+def gates_key(tasks: Iterable[tuple[str, str]]) -> str:
+    """Equal for runs with the same tasks and gates, given each task's id and gates digest."""
+    return _digest(sorted(set(tasks)))
+
+
+def terms_key(tasks: Iterable[Task]) -> str:
+    """Equal for runs whose agents were given the same prompts, files and limits."""
+    return _digest(
+        sorted(
+            json.dumps(t.model_dump(mode="json", exclude={*_GRADING, "solution", "track"}, exclude_defaults=True))
+            for t in tasks
+        )
+    )
+
+
+def _digest(content: object) -> str:
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,12 +1,12 @@
 """The keep-alive log: what parents did while their children ran. It is derived from events, so no agent can edit it."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import Literal
 
 from runs.core import events as ev
+from runs.core.markdown import plain, table
 from runs.core.text import count, listing, one_line
 from runs.core.traces import Thread, Trace
 from runs.core.values import show_duration
@@ -41,16 +41,9 @@ def keep_alive_log(trace: Trace) -> Log:
 
 
 def as_markdown(log: Log, title: str) -> str:
-    rows = [f"| {line.seconds:.1f}s | {_cell(line.session)} | {line.kind} | {_cell(line.text)} |" for line in log.lines]
-    table = ["| At | Session | What | Detail |", "|---:|---|---|---|", *rows, ""] if rows else []
-    return "\n".join(
-        [f"# Keep-alive log: {_cell(title)}", "", f"**Verdict: {log.verdict}.** {_cell(log.summary)}", "", *table]
-    )
-
-
-def _cell(text: str) -> str:
-    """An underscore inside a word starts no emphasis, so names such as batch_a stay readable."""
-    return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", lambda sign: "\\" + sign[0], one_line(text, 2000))
+    rows = [(f"{line.seconds:.1f}s", line.session, line.kind, line.text) for line in log.lines]
+    parts = [f"# Keep-alive log: {plain(title)}", f"**Verdict: {log.verdict}.** {plain(log.summary)}"]
+    return "\n\n".join(parts + [table(["At", "Session", "What", "Detail"], rows)] * bool(rows)) + "\n"
 
 
 Entry = tuple[ev.Event, str, Kind, str]

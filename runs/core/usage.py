@@ -57,6 +57,10 @@ class Tally:
         return None if self._unknown or 0 < self.calls == self.calls_without_cached else self.cached_tokens
 
     @property
+    def known_cost_usd(self) -> float:
+        return self.cost_nano_usd / NANO
+
+    @property
     def cost_usd(self) -> float | None:
         return None if self.calls_without_cost or (self.cut_calls and not self.calls) else self.cost_nano_usd / NANO
 

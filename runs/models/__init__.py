@@ -2,17 +2,23 @@
 
 from runs.models.agents import Agent, Revision, Snapshot
 from runs.models.batteries import Battery, BatteryVersion, Task
+from runs.models.comments import Comment
+from runs.models.corrections import Correction, Undo
 from runs.models.findings import Finding
-from runs.models.people import LoginLink, Person
+from runs.models.pairings import Pairing
+from runs.models.people import ApiToken, LoginLink, Person
 from runs.models.runs import Attempt, GateResult, Run, Trial
 from runs.models.sessions import Event, Instruction, ModelCall, Session
 from runs.models.workers import EndpointQueue, Ticket, Worker
 
 __all__ = [
     "Agent",
+    "ApiToken",
     "Attempt",
     "Battery",
     "BatteryVersion",
+    "Comment",
+    "Correction",
     "EndpointQueue",
     "Event",
     "Finding",
@@ -20,6 +26,7 @@ __all__ = [
     "Instruction",
     "LoginLink",
     "ModelCall",
+    "Pairing",
     "Person",
     "Revision",
     "Run",
@@ -28,5 +35,6 @@ __all__ = [
     "Task",
     "Ticket",
     "Trial",
+    "Undo",
     "Worker",
 ]

@@ -9,6 +9,7 @@ class Battery(models.Model):
     name = models.CharField(max_length=200, unique=True)
     # The version that was stored or run last, which is what the battery's name stands for.
     current = models.ForeignKey("BatteryVersion", models.PROTECT, null=True, related_name="+")
+    baseline = models.ForeignKey("Run", models.SET_NULL, null=True, related_name="+")
 
 
 class BatteryVersion(models.Model):
@@ -26,12 +27,14 @@ class BatteryVersion(models.Model):
 
 
 class Task(models.Model):
-    version = models.ForeignKey(BatteryVersion, models.PROTECT, related_name="tasks")
+    # None for a task that a rescore or a rerun has changed.
+    version = models.ForeignKey(BatteryVersion, models.PROTECT, null=True, related_name="tasks")
+    position = models.PositiveIntegerField()
     key = models.CharField(max_length=200)
     track = models.CharField(max_length=200, blank=True)
     # Tracks are shown in the order in which the battery first names them.
     track_position = models.PositiveIntegerField()
-    digest = models.CharField(max_length=64)
+    gates_digest = models.CharField(max_length=64)
     spec = models.JSONField()
 
     class Meta:

@@ -2,15 +2,17 @@ from functools import cached_property
 
 from django.db import models
 from django.db.models import Q
-from pydantic import TypeAdapter
 
 from runs.core.endpoints import SCRIPTED, ModelChoice
-from runs.core.gates import Gate
-from runs.core.text import count
+from runs.core.gates import GateOutcome
+from runs.core.reports import apart_in_words, score_in_words
+from runs.core.statistics import Score
 from runs.models.agents import Revision
 from runs.models.batteries import BatteryVersion, Task
 from runs.models.metered import Metered
 from runs.models.workers import Worker
+
+_CORRECTED = {"rescore": "rescored", "override": "overridden"}
 
 
 class Run(Metered):
@@ -32,15 +34,33 @@ class Run(Metered):
     # Stands for the endpoints and keys of the command that launched it. See Worker.profile.
     profile = models.CharField(max_length=32, blank=True)
     started_by = models.CharField(max_length=200)
+    # Its name and version.
+    harness = models.CharField(max_length=200)
+    pairing = models.ForeignKey("Pairing", models.SET_NULL, null=True, related_name="runs")
+    # Hashes of what its agent was given and of how it is now graded, which say whether two runs can be ranked.
+    terms_key = models.CharField(max_length=64)
+    gates_key = models.CharField(max_length=64)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED)
     # Why it ended before all its trials had.
     stop_reason = models.TextField(blank=True)
+    # Caches of its trials, which `ledger.recount` rebuilds. The first four counts are the current results.
     trial_count = models.PositiveIntegerField()
+    open_trials = models.PositiveIntegerField()
+    rerun_count = models.PositiveIntegerField(default=0)
     passed = models.PositiveIntegerField(default=0)
     failed = models.PositiveIntegerField(default=0)
     errors = models.PositiveIntegerField(default=0)
     unscored = models.PositiveIntegerField(default=0)
+    raw_passed = models.PositiveIntegerField(default=0)
+    raw_scored = models.PositiveIntegerField(default=0)
+    rescored_passed = models.PositiveIntegerField(default=0)
+    rescored_scored = models.PositiveIntegerField(default=0)
+    fair_passed = models.PositiveIntegerField(default=0)
+    fair_scored = models.PositiveIntegerField(default=0)
+    correction_kinds = models.JSONField(default=list)
+    # How many corrections have been applied or undone.
+    edits = models.PositiveIntegerField(default=0)
     # Goes up with every write to the run. Live pages ask for what has changed since the number that they saw.
     change = models.BigIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -56,6 +76,10 @@ class Run(Metered):
     @cached_property
     def model_choice(self) -> ModelChoice:
         return ModelChoice.model_validate(self.model)
+
+    @property
+    def tier_choices(self) -> dict[str, ModelChoice]:
+        return {tier: ModelChoice.model_validate(model) for tier, model in self.tiers.items()}
 
     @property
     def is_session(self) -> bool:
@@ -86,14 +110,27 @@ class Run(Metered):
         return self.trial_count - self.scored - self.errors
 
     @property
+    def fair_score(self) -> Score:
+        return Score(self.fair_passed, self.fair_scored)
+
+    @property
+    def totals(self) -> list[str]:
+        """The score at each stage, the current one last."""
+        kinds = self.correction_kinds
+        if not kinds:
+            return [score_in_words(self.passed, self.scored)]
+        corrected = " and ".join(word for kind, word in _CORRECTED.items() if kind in kinds)
+        stages = [(self.raw_passed, self.raw_scored, "raw"), (self.rescored_passed, self.rescored_scored, corrected)]
+        stages.append((self.passed, self.scored, "with reruns" * ("rerun" in kinds)))
+        return [score_in_words(passed, scored, word) for passed, scored, word in stages if word]
+
+    @property
+    def beside_score(self) -> list[str]:
+        return apart_in_words(self.errors, self.unscored) + [f"{self.open_trials} to go"] * bool(self.open_trials)
+
+    @property
     def score_in_words(self) -> str:
-        """Errors are beside the score and never inside it."""
-        if self.is_session and not self.errors:
-            return "no gates"
-        parts = [f"{self.passed}/{self.scored} passed" if self.scored else "no score"]
-        parts += [count(self.errors, "error")] if self.errors else []
-        parts += [f"{self.unscored} unscored"] if self.unscored else []
-        return ", ".join(parts + ([f"{self.trial_count - self.settled} to go"] if self.is_open else []))
+        return "no gates" if self.is_session and not self.errors else ", ".join(self.totals + self.beside_score)
 
 
 class Trial(Metered):
@@ -109,11 +146,31 @@ class Trial(Metered):
 
     run = models.ForeignKey(Run, models.CASCADE, related_name="trials")
     task = models.ForeignKey(Task, models.PROTECT, related_name="+")
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="+")
     number = models.PositiveIntegerField()
+    # Set while a paired comparison holds it back: its place in the order of both sides' trials.
+    turn = models.PositiveIntegerField(null=True)
     limits = models.JSONField()
     delegation = models.JSONField(default=dict)
 
+    # For a rerun: the original, what differs from it, and the result that stood when it was asked for.
+    origin = models.ForeignKey("self", models.CASCADE, null=True, related_name="reruns")
+    rerun = models.ForeignKey("Correction", models.CASCADE, null=True, related_name="reruns")
+    changes = models.JSONField(default=list)
+    status_before = models.CharField(max_length=16, blank=True)
+    is_retry = models.BooleanField(default=False)
+
+    # Its first result, its result under the gates that it has now, and that with any override.
+    raw_status = models.CharField(max_length=16, blank=True)
+    graded_status = models.CharField(max_length=16, blank=True)
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED)
+    graded_task = models.ForeignKey(Task, models.PROTECT, related_name="+")
+    graded_by = models.ForeignKey("Attempt", models.SET_NULL, null=True, related_name="+")
+    # The corrections that it owes its result to.
+    marks = models.JSONField(default=list)
+    # Of an original and its reruns, one is on the scoreboard and one is used by statistics. See `core.scores`.
+    is_current = models.BooleanField(default=True)
+    is_fair = models.BooleanField(default=True)
     reason = models.TextField(blank=True)
     limit_reached = models.CharField(max_length=16, blank=True)
     # A person sent it a message or cancelled a child, so its result is not the agent's alone.
@@ -127,11 +184,21 @@ class Trial(Metered):
     finished_at = models.DateTimeField(null=True)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "task", "number"], name="trial_unique")]
+        constraints = [
+            models.UniqueConstraint(fields=["run", "task", "number"], condition=Q(origin=None), name="trial_unique")
+        ]
         indexes = [models.Index(fields=["run", "status", "id"])]
 
     def get_absolute_url(self) -> str:
         return f"/trials/{self.pk}/"
+
+    def event_url(self, attempt_number: int, number: int) -> str:
+        return f"{self.get_absolute_url()}?attempt={attempt_number}&event={number}#e{number}"
+
+    @property
+    def attempts(self) -> "models.QuerySet[Attempt]":
+        """The agent's, without those that only graded its work again."""
+        return self.all_attempts.filter(rescore=None)
 
     @property
     def is_open(self) -> bool:
@@ -151,8 +218,13 @@ class Attempt(models.Model):
 
     OPEN = (State.QUEUED, State.RUNNING)
 
-    trial = models.ForeignKey(Trial, models.CASCADE, related_name="attempts")
+    trial = models.ForeignKey(Trial, models.CASCADE, related_name="all_attempts")
     number = models.PositiveIntegerField()
+    # An attempt of a rescore runs no agent. It grades the stored workspace by `task`, in place of `replaces`.
+    rescore = models.ForeignKey("Correction", models.CASCADE, null=True, related_name="gradings")
+    task = models.ForeignKey(Task, models.PROTECT, null=True, related_name="+")
+    replaces = models.ForeignKey("self", models.CASCADE, null=True, related_name="+")
+    verdict = models.CharField(max_length=16, blank=True)
     state = models.CharField(max_length=16, choices=State, default=State.QUEUED)
     reason = models.TextField(blank=True)
 
@@ -174,9 +246,13 @@ class Attempt(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["trial", "number"], name="attempt_number_unique"),
             models.UniqueConstraint(
-                fields=["trial"], condition=Q(state__in=["queued", "running", "decided"]), name="one_result_a_trial"
+                fields=["trial", "number"], condition=Q(rescore=None), name="attempt_number_unique"
+            ),
+            models.UniqueConstraint(
+                fields=["trial"],
+                condition=Q(state__in=["queued", "running", "decided"], rescore=None),
+                name="one_result_a_trial",
             ),
         ]
         indexes = [models.Index(fields=["state"])]
@@ -185,6 +261,10 @@ class Attempt(models.Model):
     @property
     def is_open(self) -> bool:
         return self.state in self.OPEN
+
+    @property
+    def replaced_task(self) -> Task:
+        return (self.replaces and self.replaces.task) or self.trial.task
 
 
 class GateResult(models.Model):
@@ -202,5 +282,5 @@ class GateResult(models.Model):
         ordering = ["id"]
 
     @cached_property
-    def definition(self) -> Gate:
-        return TypeAdapter(Gate).validate_python(self.gate)
+    def outcome(self) -> GateOutcome:
+        return GateOutcome.model_validate({name: getattr(self, name) for name in GateOutcome.model_fields})

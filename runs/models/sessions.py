@@ -51,7 +51,7 @@ class ModelCall(Metered):
 
     session = models.ForeignKey(Session, models.CASCADE, related_name="model_calls")
     event_number = models.PositiveIntegerField()
-    at = models.DateTimeField()
+    at = models.DateTimeField(db_index=True)
     model_name = models.TextField()
     purpose = models.CharField(max_length=16)
     seconds = models.FloatField()

@@ -14,5 +14,10 @@ def listed_findings(search: str = "", finding: str = "") -> QuerySet[Finding]:
 
 def finding_counts(run: Run) -> dict[str, int]:
     """How many of the run's trials have each, the most serious first."""
-    counts = dict(Finding.objects.filter(trial__run=run).order_by().values_list("name").annotate(Count("id")))
+    counts = dict(
+        Finding.objects.filter(trial__run=run, trial__is_current=True)
+        .order_by()
+        .values_list("name")
+        .annotate(Count("id"))
+    )
     return {name: counts[name] for name in RULES if name in counts}

@@ -1,17 +1,44 @@
 """Finding a record by the name or number that a person typed."""
 
+from typing import TypeVar
+
+from django.db.models import Model
+
 from runs.core.errors import BadInput, Refused
 from runs.core.text import listing, one_line, storable, suggest
-from runs.models import Agent, Attempt, Battery, BatteryVersion, Run, Session
+from runs.models import Agent, Attempt, Battery, BatteryVersion, Correction, Run, Session, Trial
+
+Row = TypeVar("Row", bound=Model)
 
 
 def find_run(typed: str) -> Run:
-    """Takes "12", "#12" or the address of the run's page."""
+    return _by_number(Run, typed, "`tackroom runs` lists them.")
+
+
+def find_trial(typed: str) -> Trial:
+    return _by_number(Trial, typed, "Its number is in its page's address, and in `tackroom show RUN --json`.")
+
+
+def find_correction(typed: str) -> Correction:
+    return _by_number(Correction, typed, "`tackroom show RUN` lists a run's.")
+
+
+def find_baseline(run: Run) -> Run:
+    baseline = run.version.battery.baseline if run.version.battery else None
+    if baseline is None:
+        raise BadInput(
+            f"The battery of run {run.pk} has no baseline. Name two runs, or pin one with `tackroom pin RUN`."
+        )
+    return baseline
+
+
+def _by_number(table: type[Row], typed: str, hint: str) -> Row:
+    """Takes "12", "#12" or the address of its page."""
     number = typed.strip().rstrip("/").rpartition("/")[2].removeprefix("#")
-    run = Run.objects.filter(pk=number).first() if number.isdecimal() and len(number) < 18 else None
-    if run is None:
-        raise BadInput(f'There is no run "{typed}". `tackroom runs` lists them.')
-    return run
+    row = table._default_manager.filter(pk=number).first() if number.isdecimal() and len(number) < 18 else None
+    if row is None:
+        raise BadInput(f'There is no {table._meta.verbose_name} "{typed}". {hint}')
+    return row
 
 
 def find_battery(name: str) -> BatteryVersion:

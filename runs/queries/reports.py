@@ -1,97 +1,148 @@
-"""A run as the JSON that commands print."""
+"""A run as commands, exports and the API report it."""
 
 from collections import defaultdict
-from typing import Any
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 
-from runs.models import Attempt, GateResult, Run, Session, Trial
-from runs.models.metered import Metered
+from runs.core.comparison import summarise
+from runs.core.reports import (
+    CommentReport,
+    FindingReport,
+    GateReport,
+    RunReport,
+    RunSummary,
+    SessionReport,
+    TrialReport,
+)
+from runs.models import Comment, Finding, GateResult, Run, Session, Trial
+from runs.queries.comparison import fair_results
+from runs.queries.corrections import applied_corrections
+from runs.queries.findings import listed_findings
+from runs.queries.runs import listed_runs
 
-Json = dict[str, Any]
-
-
-def run_summary(run: Run) -> Json:
-    return {
-        "id": run.pk,
-        "path": run.get_absolute_url(),
-        "status": run.status,
-        "stop_reason": run.stop_reason or None,
-        "battery": None if run.is_session else run.title,
-        "battery_version": run.version.digest,
-        "agent": run.revision.agent.name,
-        "snapshot": run.revision.snapshot_id,
-        "model": run.model_name,
-        "endpoint": run.model["url"],
-        "settings": run.model["settings"],
-        "scripted_model": run.is_scripted,
-        "sandboxed": run.sandboxed,
-        "passed": run.passed,
-        "failed": run.failed,
-        "errors": run.errors,
-        "unscored": run.unscored,
-        "raw_passed": run.passed,
-        **_usage(run),
-    }
+_SAME_NAME = ("status", "started_by", "created_at", "harness", "sandboxed", "passed", "failed", "errors", "unscored")
+_EARLIER_TOTALS = ("raw_passed", "raw_scored", "rescored_passed", "rescored_scored")
 
 
-def run_report(run: Run) -> Json:
+def run_summary(run: Run) -> RunSummary:
+    return RunSummary.of(
+        run.usage,
+        id=run.pk,
+        path=run.get_absolute_url(),
+        stop_reason=run.stop_reason or None,
+        battery=None if run.is_session else run.title,
+        battery_version=run.version.digest,
+        agent=run.revision.agent.name,
+        snapshot=run.revision.snapshot_id,
+        model=run.model_name,
+        endpoint=run.model["url"],
+        settings=run.model["settings"],
+        scripted_model=run.is_scripted,
+        score=run.score_in_words,
+        **{name: getattr(run, name) for name in (*_SAME_NAME, *_EARLIER_TOTALS)},
+    )
+
+
+def run_report(run: Run) -> RunReport:
     """A run that is going on may change between queries, so they are repeated until they agree."""
-    for _ in range(5):
-        run = Run.objects.select_related("version__battery", "revision__agent").get(pk=run.pk)
-        report = run_summary(run) | {"trials": _trials(run)}
+    for _ in range(3):
+        run = listed_runs().get(pk=run.pk)
+        trials = trial_reports(run.trials.order_by("number", "task__position", "id"))
+        report = RunReport(
+            **dict(run_summary(run)),
+            trials=[report for trial, report in trials if trial.is_current],
+            superseded=[report for trial, report in trials if not trial.is_current],
+            corrections=applied_corrections(run),
+            statistics=summarise(fair_results(run)),
+            findings=[
+                finding_report(f)
+                for f in listed_findings().filter(trial__run=run, trial__is_current=True).order_by("id")
+            ],
+            comments=[comment_report(comment) for comment in listed_comments().filter(run=run)],
+        )
         if Run.objects.filter(pk=run.pk, change=run.change).exists():
             break
     return report
 
 
-def _trials(run: Run) -> list[Json]:
-    gates: defaultdict[int, list[Json]] = defaultdict(list)
-    results = GateResult.objects.filter(attempt__trial__run=run, attempt__state=Attempt.State.DECIDED)
-    for gate in results.values("name", "status", "reason", "seconds", trial=F("attempt__trial_id")):
-        passed = None if gate["status"] == "error" else gate["status"] == "pass"
-        gates[gate["trial"]].append(
-            {"name": gate["name"], "passed": passed, "reason": gate["reason"], "seconds": round(gate["seconds"], 3)}
-        )
-    sessions: defaultdict[int, list[Json]] = defaultdict(list)
-    found = Session.objects.filter(attempt__trial__run=run).select_related("attempt")
+def trial_reports(trials: QuerySet[Trial]) -> list[tuple[Trial, TrialReport]]:
+    gates: defaultdict[int, list[GateReport]] = defaultdict(list)
+    results = GateResult.objects.filter(attempt__in=trials.values("graded_by"))
+    for name, status, reason, seconds, trial in results.values_list(
+        "name", "status", "reason", "seconds", F("attempt__trial")
+    ):
+        passed = None if status == "error" else status == "pass"
+        gates[trial].append(GateReport(name=name, passed=passed, reason=reason, seconds=round(seconds, 3)))
+    sessions: defaultdict[int, list[SessionReport]] = defaultdict(list)
+    found = Session.objects.filter(attempt__trial__in=trials.values("id")).select_related("attempt")
     for session in found.order_by("-attempt__number", "id"):
         sessions[session.attempt.trial_id].append(_session(session))
-    trials = run.trials.select_related("task").defer("task__spec").prefetch_related("findings").order_by("id")
-    return [_trial(trial) | {"gates": gates[trial.pk], "sessions": sessions[trial.pk]} for trial in trials]
+    rows = trials.select_related("task").defer("task__spec").prefetch_related("findings")
+    return [(row, _trial(row, gates[row.pk], sessions[row.pk])) for row in rows]
 
 
-def _trial(trial: Trial) -> Json:
-    return {
-        "id": trial.pk,
-        "path": trial.get_absolute_url(),
-        "task": trial.task.key,
-        "track": trial.task.track or None,
-        "status": trial.status,
-        "reason": trial.reason or None,
-        "limit": trial.limit_reached or None,
-        "attempts": trial.attempt_count,
-        "seconds": None if trial.agent_seconds is None else round(trial.agent_seconds, 3),
-        "findings": [finding.name for finding in trial.findings.all()],
-        "steered": trial.was_steered,
-        **_usage(trial),
-    }
+def listed_comments() -> QuerySet[Comment]:
+    return Comment.objects.select_related("run__version__battery", "trial__task", "event__attempt").defer(
+        "trial__task__spec", "event__data"
+    )
 
 
-def _session(session: Session) -> Json:
-    return {
-        "id": session.pk,
-        "name": session.name,
-        "parent": session.parent_id,
-        "attempt": session.attempt.number,
-        "outcome": session.outcome,
-        "replied": session.has_replied,
-        "tool_calls": session.tool_calls,
-        "model_seconds": round(session.model_seconds, 3),
-        "queue_seconds": round(session.queue_seconds, 3),
-        **_usage(session),
-    }
+def open_flags() -> QuerySet[Comment]:
+    return listed_comments().filter(is_flag=True, cleared_by="")
 
 
-def _usage(row: Metered) -> Json:
-    return {"usage": row.usage.as_json(), "usage_is_lower_bound": bool(row.cut_calls)}
+def comment_report(comment: Comment) -> CommentReport:
+    return CommentReport(
+        id=comment.pk,
+        run=comment.run_id,
+        trial=comment.trial_id,
+        task=comment.trial.task.key if comment.trial else None,
+        event=comment.event.number if comment.event else None,
+        author=comment.author,
+        text=comment.text,
+        flagged=comment.is_open_flag,
+        at=comment.created_at,
+    )
+
+
+def finding_report(finding: Finding) -> FindingReport:
+    trial, told = finding.trial, {"name": finding.name, "sentence": finding.sentence, "fix": finding.fix}
+    return FindingReport(run=trial.run_id, trial=trial.pk, task=trial.task.key, events=finding.event_numbers, **told)
+
+
+def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport]) -> TrialReport:
+    return TrialReport.of(
+        trial.usage,
+        id=trial.pk,
+        path=trial.get_absolute_url(),
+        task=trial.task.key,
+        number=trial.number,
+        track=trial.task.track or None,
+        status=trial.status,
+        raw_status=trial.raw_status or None,
+        reason=trial.reason or None,
+        limit=trial.limit_reached or None,
+        attempts=trial.attempt_count,
+        seconds=None if trial.agent_seconds is None else round(trial.agent_seconds, 3),
+        steered=trial.was_steered,
+        rerun_of=trial.origin_id,
+        corrections=trial.marks,
+        findings=[finding.name for finding in trial.findings.all()],
+        gates=gates,
+        sessions=sessions,
+    )
+
+
+def _session(session: Session) -> SessionReport:
+    return SessionReport.of(
+        session.usage,
+        id=session.pk,
+        name=session.name,
+        parent=session.parent_id,
+        attempt=session.attempt.number,
+        outcome=session.outcome,
+        replied=session.has_replied,
+        tool_calls=session.tool_calls,
+        model_seconds=round(session.model_seconds, 3),
+        queue_seconds=round(session.queue_seconds, 3),
+    )

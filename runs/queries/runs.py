@@ -25,7 +25,7 @@ class TrackScore:
 
 
 def listed_runs(search: str = "", status: str = "", battery: str = "", sort: str = "") -> QuerySet[Run]:
-    abandoning = Finding.objects.filter(trial__run=OuterRef("pk"), name=GRAVEST)
+    abandoning = Finding.objects.filter(trial__run=OuterRef("pk"), trial__is_current=True, name=GRAVEST)
     runs = Run.objects.select_related("version__battery", "revision__agent").annotate(has_abandoned=Exists(abandoning))
     if search:
         names = ("version__battery__name", "revision__agent__name", "model_name", "started_by")
@@ -44,22 +44,26 @@ def open_runs() -> QuerySet[Run]:
 def failing_now(looked_at: int = 50) -> list[Run]:
     """Among the latest runs, each battery's last with a given agent and model, if something went wrong in it."""
     latest: dict[tuple[int | None, int, str], Any] = {}
-    for run in listed_runs(status=Run.Status.FINISHED)[:looked_at]:
+    for run in listed_runs(status=Run.Status.FINISHED).filter(pairing=None)[:looked_at]:
         latest.setdefault((run.version.battery_id, run.revision.agent_id, run.model_name), run)
     return [run for run in latest.values() if run.failed or run.errors or run.has_abandoned]
 
 
-def has_running_attempts(run_id: int) -> bool:
-    return Attempt.objects.filter(trial__run=run_id, state=Attempt.State.RUNNING).exists()
+def has_open_attempts(run_id: int) -> bool:
+    return Attempt.objects.filter(trial__run=run_id, state__in=Attempt.OPEN).exists()
 
 
 def track_scores(run: Run) -> list[TrackScore]:
     """In the order in which the battery first names each track."""
-    rows = run.trials.values(name=F("task__track"), position=F("task__track_position")).annotate(
-        trials=Count("id"),
-        passed=Count("id", filter=Q(status="pass")),
-        scored=Count("id", filter=Q(status__in=["pass", "fail"])),
-        errors=Count("id", filter=Q(status="error")),
+    rows = (
+        run.trials.filter(is_current=True)
+        .values(name=F("task__track"), position=F("task__track_position"))
+        .annotate(
+            trials=Count("id"),
+            passed=Count("id", filter=Q(status="pass")),
+            scored=Count("id", filter=Q(status__in=["pass", "fail"])),
+            errors=Count("id", filter=Q(status="error")),
+        )
     )
     return [TrackScore(**row) for row in rows.order_by("position")]
 
@@ -67,7 +71,13 @@ def track_scores(run: Run) -> list[TrackScore]:
 def scoreboard_trials(
     run: Run, search: str = "", status: str = "", sort: str = "", finding: str = ""
 ) -> QuerySet[Trial]:
-    trials = run.trials.select_related("task").defer("task__spec", "limits", "delegation").prefetch_related("findings")
+    """The current results, and reruns that are going on."""
+    trials = (
+        run.trials.filter(Q(is_current=True) | Q(status__in=Trial.OPEN))
+        .select_related("task")
+        .defer("task__spec", "limits", "delegation")
+        .prefetch_related("findings")
+    )
     if finding:
         trials = trials.filter(findings__name=finding)
     if search:
@@ -75,12 +85,8 @@ def scoreboard_trials(
     if status:
         trials = trials.filter(status=status)
     within_track = [TRIAL_SORTS[sort]] if sort in TRIAL_SORTS else []
-    return trials.order_by("task__track_position", *within_track, "task_id", "number")
+    return trials.order_by("task__track_position", *within_track, "task__position", "number", "id")
 
 
-def chart_points(run: Run) -> list[dict[str, Any]]:
-    trials = scoreboard_trials(run).prefetch_related(None).filter(agent_seconds__isnull=False)[:CHARTED_TRIALS]
-    return [
-        {"task": t.task.key, "status": t.status, "seconds": t.agent_seconds, "tokens": t.usage.tokens, "id": t.pk}
-        for t in trials
-    ]
+def charted_trials(run: Run) -> list[Trial]:
+    return list(scoreboard_trials(run).prefetch_related(None).filter(agent_seconds__isnull=False)[:CHARTED_TRIALS])

@@ -20,7 +20,7 @@ class Workspace:
 
 
 def trials_with_context() -> QuerySet[Trial]:
-    return Trial.objects.select_related("task", "run__version__battery", "run__revision__agent")
+    return Trial.objects.select_related("task", "graded_task", "graded_by", "run__version__battery", "revision__agent")
 
 
 def started_attempts(trial: Trial) -> list[Attempt]:

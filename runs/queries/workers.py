@@ -17,7 +17,7 @@ def live_workers() -> QuerySet[Worker]:
     return Worker.objects.filter(stopping=False, seen_at__gt=Now() - ALIVE_FOR).order_by("id")
 
 
-def has_open_attempts(profile: str) -> bool:
+def has_work(profile: str) -> bool:
     return Attempt.objects.filter(state__in=Attempt.OPEN, trial__run__profile=profile).exists()
 
 

@@ -4,13 +4,13 @@ import secrets
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 
+from django.db.models import Q
 from django.db.models.functions import Now
 from django.utils import timezone
 
 from runs.core import events
 from runs.core.attempts import Assignment, AttemptResult, Claim
 from runs.core.delegation import Delegation
-from runs.core.endpoints import ModelChoice
 from runs.core.limits import Limits
 from runs.core.trees import read_tree
 from runs.formats.agent_folder import load_state
@@ -18,7 +18,9 @@ from runs.models import Attempt, GateResult, Run, Trial, Worker
 from runs.services import ledger
 from runs.services.dispatch import offer_work
 from runs.services.findings import derive_findings
+from runs.services.pairing import advance_pairing
 from runs.services.recording import append
+from runs.services.rescoring import conclude_grading, load_regrading
 from runs.services.storage import FileStore
 
 LEASE = timedelta(seconds=15)
@@ -28,14 +30,16 @@ MAX_ATTEMPTS = 3
 def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
     """None if the message was a repeat, or the run has ended meanwhile."""
     queued = Attempt.objects.filter(pk=attempt_id, state=Attempt.State.QUEUED)
-    found = queued.values_list("trial__run_id", "trial_id", "number").first()
+    found = queued.values_list("trial__run_id", "trial_id", "number", "rescore").first()
     if found is None:
         return None
-    (run_id, trial_id, number), token, now = found, secrets.token_hex(16), timezone.now()
+    (run_id, trial_id, number, rescore), token, now = found, secrets.token_hex(16), timezone.now()
     with ledger.writing(run_id) as run:
         owner = {"worker": worker, "worker_name": worker.name, "owner_token": token, "lease_ends_at": Now() + LEASE}
         if not queued.update(state=Attempt.State.RUNNING, started_at=now, **owner):
             return None
+        if rescore:
+            return Claim(run_id, attempt_id, token)
         started = {"status": Trial.Status.RUNNING, "started_at": now, "attempt_count": number, "reason": ""}
         Trial.objects.filter(pk=trial_id).update(change=run.change, **started)
         run.status, run.started_at = Run.Status.RUNNING, run.started_at or now
@@ -43,16 +47,18 @@ def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
 
 
 def load_assignment(*, claim: Claim) -> Assignment:
-    trial = Trial.objects.select_related("task", "run__revision__snapshot").get(attempts=claim.attempt_id)
-    snapshot, store = trial.run.revision.snapshot, FileStore()
+    related = ("trial__task", "trial__run", "trial__revision__snapshot", "trial__rerun")
+    attempt, store = Attempt.objects.select_related(*related).get(pk=claim.attempt_id), FileStore()
+    trial, snapshot = attempt.trial, attempt.trial.revision.snapshot
     return Assignment(
-        task=trial.task.definition,
+        task=(attempt.task or trial.task).definition,
         agent=load_state(store, read_tree(store, snapshot.digest), snapshot.agent_settings),
         model=trial.run.model_choice,
         limits=Limits.model_validate(trial.limits),
-        sandboxed=trial.run.sandboxed,
+        sandboxed=(attempt.rescore or trial.rerun or trial.run).sandboxed,
         delegation=Delegation.model_validate(trial.delegation),
-        tiers={tier: ModelChoice.model_validate(model) for tier, model in trial.run.tiers.items()},
+        tiers=trial.run.tier_choices,
+        regrading=load_regrading(attempt) if attempt.rescore_id else None,
     )
 
 
@@ -65,7 +71,11 @@ def renew_leases(*, claims: Collection[Claim]) -> None:
 def still_wanted(*, claims: Collection[Claim]) -> set[str]:
     """The tokens of those that are still their owner's, and whose trials still have no result."""
     mine = Attempt.objects.filter(state=Attempt.State.RUNNING, owner_token__in=[claim.token for claim in claims])
-    return set(mine.filter(trial__status=Trial.Status.RUNNING).values_list("owner_token", flat=True))
+    return set(
+        mine.filter(Q(trial__status=Trial.Status.RUNNING) | Q(rescore__isnull=False)).values_list(
+            "owner_token", flat=True
+        )
+    )
 
 
 def finish_attempt(*, claim: Claim, result: AttemptResult, last_events: Sequence[events.Event] = ()) -> None:
@@ -74,25 +84,31 @@ def finish_attempt(*, claim: Claim, result: AttemptResult, last_events: Sequence
         attempt = ledger.owned_attempt(claim)
         append(run, attempt, last_events)
         conclude(run, attempt, result)
+    if run.pairing_id:
+        advance_pairing(pairing_id=run.pairing_id)
     offer_work()
 
 
 def conclude(run: Run, attempt: Attempt, result: AttemptResult) -> None:
     trial = attempt.trial
     attempt.state = _final_state(run, attempt, result)
-    attempt.reason = result.reason if trial.is_open else trial.reason
+    attempt.reason = result.reason if trial.is_open or attempt.rescore_id else trial.reason
+    attempt.verdict = result.status
     attempt.owner_token, attempt.finished_at = "", timezone.now()
     attempt.sandbox, attempt.wait_seconds = result.sandbox, result.wait_seconds
     attempt.start_tree, attempt.final_tree = result.start_tree, result.final_tree
     attempt.save()
     attempt.tickets.all().delete()
     _store_gates(attempt, result)
+    if attempt.rescore_id:
+        return conclude_grading(run, attempt, result)
     if attempt.state == Attempt.State.DECIDED:
+        trial.graded_by = attempt
         trial.limit_reached, trial.agent_seconds = result.limit or "", result.agent_seconds
         trial.gates_passed = sum(gate.status == "pass" for gate in result.gates) if result.gates else None
         ledger.settle(run, trial, result.status, result.reason)
         if result.follow_up == "stop-run" or _never_reached(run, result):
-            ledger.stop(run, Run.Status.FINISHED, Trial.Status.ERROR, result.reason)
+            ledger.stop(run, Trial.Status.ERROR, result.reason)
     elif trial.is_open:
         trial.status, trial.reason, trial.change = Trial.Status.QUEUED, f"Trying again. {result.reason}", run.change
         trial.was_steered = False
@@ -101,17 +117,17 @@ def conclude(run: Run, attempt: Attempt, result: AttemptResult) -> None:
         trial.findings.all().delete()
     else:
         derive_findings(attempt, {outcome.gate.name: outcome.status == "pass" for outcome in result.gates})
-    ledger.release(run)
+    return ledger.release(run)
 
 
 def _final_state(run: Run, attempt: Attempt, result: AttemptResult) -> str:
     # A new attempt would start a person's conversation again from its first message, as if nothing had been said.
     if attempt.trial.is_open and not attempt.trial.gate_count and attempt.event_count:
         return Attempt.State.DECIDED
-    if not attempt.trial.is_open or result.follow_up == "hand-back":
+    if not (attempt.trial.is_open or attempt.rescore_id) or result.follow_up == "hand-back":
         return Attempt.State.DROPPED
     if result.follow_up in ("retry", "retry-if-ever-reached") and not _never_reached(run, result):
-        earlier = attempt.trial.attempts.filter(state=Attempt.State.RETRIED).count()
+        earlier = attempt.trial.all_attempts.filter(state=Attempt.State.RETRIED, rescore=attempt.rescore_id).count()
         return Attempt.State.RETRIED if earlier + 1 < MAX_ATTEMPTS else Attempt.State.DECIDED
     return Attempt.State.DECIDED
 

@@ -1,22 +1,26 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from django.db import transaction
 
 from runs.core import batteries
+from runs.core.errors import Refused
 from runs.core.text import storable
 from runs.formats.battery import BatterySource
-from runs.models import Battery, BatteryVersion, Task
+from runs.models import Battery, BatteryVersion, Run, Task
 from runs.services.storage import FileStore
 
 
 def store_battery(*, source: BatterySource) -> BatteryVersion:
     """Storing the same content again gives the same version."""
-    spec = source.battery
     source.files.commit(FileStore())
+    return _store_version(source.battery, storable(str(source.path)))
+
+
+def _store_version(spec: batteries.Battery, source: str) -> BatteryVersion:
     with transaction.atomic():
         battery, _ = Battery.objects.select_for_update().get_or_create(name=spec.name)
-        facts = {"description": spec.description, "source": storable(str(source.path)), "task_count": len(spec.tasks)}
-        version, is_new = battery.versions.get_or_create(digest=spec.digest(), defaults=facts)
+        facts = {"description": spec.description, "source": source, "task_count": len(spec.tasks)}
+        version, is_new = battery.versions.update_or_create(digest=spec.digest(), defaults=facts)
         if is_new:
             add_tasks(version, spec.tasks)
         battery.current = version
@@ -25,17 +29,43 @@ def store_battery(*, source: BatterySource) -> BatteryVersion:
 
 
 def add_tasks(version: BatteryVersion, tasks: Sequence[batteries.Task]) -> None:
-    Task.objects.bulk_create(_task_rows(version, tasks), batch_size=500)
+    tracks = {track: position for position, track in enumerate(dict.fromkeys(task.track for task in tasks))}
+    rows = (_task_row(version, task, position, tracks[task.track]) for position, task in enumerate(tasks))
+    Task.objects.bulk_create(rows, batch_size=500)
 
 
-def _task_rows(version: BatteryVersion, tasks: Sequence[batteries.Task]) -> Iterator[Task]:
-    positions: dict[str | None, int] = {}
-    for task in tasks:
-        yield Task(
-            version=version,
-            key=task.id,
-            track=task.track or "",
-            track_position=positions.setdefault(task.track, len(positions)),
-            digest=task.digest(),
-            spec=task.model_dump(mode="json"),
-        )
+def _task_row(version: BatteryVersion | None, task: batteries.Task, position: int, track_position: int) -> Task:
+    place = {"position": position, "track": task.track or "", "track_position": track_position}
+    return Task(
+        version=version, key=task.id, gates_digest=task.gates_digest(), spec=task.model_dump(mode="json"), **place
+    )
+
+
+def derived_task(like: Task, spec: batteries.Task) -> Task:
+    """A task that a rescore or a rerun has changed. It belongs to no version, and keeps the other's place."""
+    if spec == like.definition:
+        return like
+    row = _task_row(None, spec, like.position, like.track_position)
+    row.track = like.track
+    row.save()
+    return row
+
+
+def mend_stored_battery(*, battery: Battery, old: Task, new: Task) -> None:
+    """Give new runs of the stored battery the mended gates, if it still has the ones that were mended."""
+    with transaction.atomic():
+        current = Battery.objects.select_for_update().get(pk=battery.pk).current
+        if current and current.tasks.filter(key=old.key, gates_digest=old.gates_digest).exists():
+            tasks = tuple(
+                task.graded_like(new.definition) if task.id == old.key else task for task in current.definitions
+            )
+            _store_version(
+                batteries.Battery(name=battery.name, description=current.description, tasks=tasks), current.source
+            )
+
+
+def pin_baseline(*, run: Run, pinned: bool = True) -> None:
+    if run.version.battery_id is None:
+        raise Refused("A session outside any battery cannot be a baseline.")
+    battery = Battery.objects.filter(pk=run.version.battery_id)
+    battery.update(baseline=run) if pinned else battery.filter(baseline=run).update(baseline=None)

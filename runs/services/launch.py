@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from itertools import product
 
 from django.conf import settings
 from django.db import transaction
 
-from runs.core.agents import AgentSettings
-from runs.core.batteries import Task
+from runs.core import batteries
 from runs.core.delegation import resolve_delegation
 from runs.core.endpoints import ModelChoice, ModelSettings
 from runs.core.errors import BadInput, Refused
@@ -16,7 +17,7 @@ from runs.core.limits import resolve_limits
 from runs.core.text import suggest
 from runs.formats.battery import BatterySource
 from runs.formats.endpoints import choose_model, read_endpoints
-from runs.models import BatteryVersion, Revision, Run, Trial
+from runs.models import BatteryVersion, Revision, Run, Task, Trial
 from runs.services import ledger
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
@@ -24,6 +25,7 @@ from runs.services.dispatch import offer_work
 
 DEFAULT_PARALLEL = 4
 MAX_PARALLEL = 500
+MAX_RUNS_AT_ONCE = 50
 MAX_TRIALS = 100_000
 
 
@@ -48,11 +50,26 @@ class Setup:
     tiers: dict[str, ModelChoice]
 
 
+def for_each(launch: Launch, models: Sequence[str | None], agents: Sequence[str | None]) -> list[Launch]:
+    pairs = list(product(dict.fromkeys(agents or [launch.agent]), dict.fromkeys(models or [launch.model])))
+    if len(pairs) > MAX_RUNS_AT_ONCE:
+        raise BadInput(f"That is {len(pairs)} runs, and one launch may have {MAX_RUNS_AT_ONCE}.")
+    return [replace(launch, agent=agent, model=model) for agent, model in pairs]
+
+
 def launch_run(*, battery: BatterySource | BatteryVersion, launch: Launch) -> Run:
-    """The battery is stored only once the rest of the request is known to be right."""
-    tasks, setup = _chosen(battery.definitions, launch), choose_setup(launch)
+    return launch_runs(battery=battery, launches=[launch])[0]
+
+
+def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[Launch]) -> list[Run]:
+    """Nothing is stored or started until all of the request is known to be right."""
+    definitions = battery.definitions
+    plans = [({task.id for task in _chosen(definitions, launch)}, choose_setup(launch), launch) for launch in launches]
     version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
-    return start_run(version, tasks, setup, launch)
+    tasks = list(version.tasks.all())
+    return [
+        start_run(version, [task for task in tasks if task.key in keys], setup, launch) for keys, setup, launch in plans
+    ]
 
 
 def choose_setup(launch: Launch) -> Setup:
@@ -67,31 +84,45 @@ def choose_setup(launch: Launch) -> Setup:
 
 
 def start_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, launch: Launch) -> Run:
-    terms = {task.id: _terms(setup.revision.snapshot.agent_settings, task) for task in tasks}
     with transaction.atomic():
-        run = Run.objects.create(
-            version=version,
-            revision=setup.revision,
-            model_name=str(setup.model),
-            model=setup.model.model_dump(mode="json"),
-            tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},
-            parallel=launch.parallel,
-            trials_per_task=launch.trials,
-            sandboxed=launch.sandboxed,
-            profile=launch.profile,
-            started_by=launch.started_by,
-            trial_count=len(tasks) * launch.trials,
-        )
-        ids = dict(version.tasks.values_list("key", "id"))
-        trials = (
-            Trial(run=run, task_id=ids[task.id], number=number, gate_count=len(task.gates), **terms[task.id])
-            for number in range(1, launch.trials + 1)
-            for task in tasks
-        )
-        Trial.objects.bulk_create(trials, batch_size=2000)
+        run = create_run(version, tasks, setup, launch)
         ledger.release(run)
     offer_work()
     return run
+
+
+def create_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, launch: Launch) -> Run:
+    """Its trials wait until they are released."""
+    run = Run.objects.create(
+        version=version,
+        revision=setup.revision,
+        harness=f"{setup.revision.snapshot.agent_settings.harness} {metadata.version('tackroom')}",
+        model_name=str(setup.model),
+        model=setup.model.model_dump(mode="json"),
+        tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},
+        parallel=launch.parallel,
+        trials_per_task=launch.trials,
+        sandboxed=launch.sandboxed,
+        profile=launch.profile,
+        started_by=launch.started_by,
+        trial_count=len(tasks) * launch.trials,
+        open_trials=len(tasks) * launch.trials,
+        terms_key=batteries.terms_key(task.definition for task in tasks),
+        gates_key=batteries.gates_key((task.key, task.gates_digest) for task in tasks),
+    )
+    trials = (
+        new_trial(run.pk, task, setup.revision, number) for number in range(1, launch.trials + 1) for task in tasks
+    )
+    Trial.objects.bulk_create(trials, batch_size=500)
+    return run
+
+
+def new_trial(run_id: int, task: Task, revision: Revision, number: int) -> Trial:
+    agent, spec = revision.snapshot.agent_settings, task.definition
+    delegation = resolve_delegation(agent.subagents, spec.subagents)
+    limits = resolve_limits(agent.limits, spec, timeout_multiplier=delegation.timeout_multiplier)
+    terms = {"limits": limits.model_dump(), "delegation": delegation.model_dump(), "gate_count": len(spec.gates)}
+    return Trial(run_id=run_id, task=task, graded_task=task, revision=revision, number=number, **terms)
 
 
 def cancel_run(*, run_id: int, by: str) -> Run:
@@ -100,7 +131,7 @@ def cancel_run(*, run_id: int, by: str) -> Run:
         if run.status == Run.Status.FINISHED:
             raise Refused(f"Run {run_id} has already finished, so there is nothing to cancel.")
         if run.is_open:
-            ledger.stop(run, Run.Status.CANCELLED, Trial.Status.UNSCORED, f"Cancelled by {by}.")
+            ledger.stop(run, Trial.Status.UNSCORED, f"Cancelled by {by}.")
     return run
 
 
@@ -109,7 +140,7 @@ def adopt_run(*, run_id: int, profile: str) -> None:
     Run.objects.filter(pk=run_id).update(profile=profile)
 
 
-def _chosen(tasks: Sequence[Task], launch: Launch) -> list[Task]:
+def _chosen(tasks: Sequence[batteries.Task], launch: Launch) -> list[batteries.Task]:
     known = {"task": {task.id for task in tasks}, "track": {task.track for task in tasks if task.track}}
     for kind, names in (("task", launch.tasks), ("track", launch.tracks)):
         for name in names:
@@ -122,9 +153,3 @@ def _chosen(tasks: Sequence[Task], launch: Launch) -> list[Task]:
     if len(chosen) * launch.trials > MAX_TRIALS:
         raise BadInput(f"That is {len(chosen) * launch.trials:,} trials, and a run may have {MAX_TRIALS:,}.")
     return chosen
-
-
-def _terms(agent: AgentSettings, task: Task) -> dict[str, dict[str, object]]:
-    delegation = resolve_delegation(agent.subagents, task.subagents)
-    limits = resolve_limits(agent.limits, task, timeout_multiplier=delegation.timeout_multiplier)
-    return {"limits": limits.model_dump(), "delegation": delegation.model_dump()}

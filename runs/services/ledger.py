@@ -4,18 +4,23 @@ Each write locks the run's row first. That gives one order to all of them, so th
 counts and change number can be kept in plain Python.
 """
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 
 from django.db import transaction
+from django.db.models import Count, ExpressionWrapper, Q
+from django.db.models.fields import BooleanField
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from runs.core.attempts import Claim
-from runs.core.usage import TALLY_FIELDS
+from runs.core.batteries import gates_key
+from runs.core.scores import TOTALS, Try, contribution, current_try, fair_try
 from runs.models import Attempt, Run, Trial
 
-_COUNTERS = {"pass": "passed", "fail": "failed", "error": "errors", "unscored": "unscored"}
-_PROGRESS = ("status", "stop_reason", "change", "started_at", "finished_at", *_COUNTERS.values(), *TALLY_FIELDS)
+_COUNTED_BY = ("is_current", "is_fair", "raw_status", "graded_status", "status")
 
 
 class ClaimLost(Exception):
@@ -24,13 +29,13 @@ class ClaimLost(Exception):
 
 @contextmanager
 def writing(run_id: int) -> Iterator[Run]:
-    """Changes made to the run's progress are saved at the end."""
+    """Changes made to the run are saved at the end."""
     with transaction.atomic():
         run = Run.objects.select_for_update().get(pk=run_id)
-        before = {name: getattr(run, name) for name in _PROGRESS}
+        before = {field.attname: getattr(run, field.attname) for field in Run._meta.concrete_fields}
         run.change += 1
         yield run
-        run.save(update_fields=[name for name in _PROGRESS if getattr(run, name) != before[name]])
+        run.save(update_fields=[name for name, value in before.items() if getattr(run, name) != value])
 
 
 def owned_attempt(claim: Claim) -> Attempt:
@@ -43,32 +48,73 @@ def owned_attempt(claim: Claim) -> Attempt:
 
 
 def settle(run: Run, trial: Trial, status: str, reason: str) -> None:
-    """Give a trial its result."""
-    trial.status, trial.reason, trial.finished_at, trial.change = status, reason, timezone.now(), run.change
+    """Give a trial its first result."""
+    trial.raw_status = trial.graded_status = trial.status = status
+    trial.reason, trial.finished_at, trial.change = reason, timezone.now(), run.change
     trial.save()
-    _count(run, status, 1)
+    if trial.origin_id:
+        choose_among_reruns(run, [trial.origin_id])
+        return recount(run)
+    for name, amount in contribution(is_original=True, **{name: getattr(trial, name) for name in _COUNTED_BY}).items():
+        setattr(run, name, getattr(run, name) + amount)
+    run.open_trials -= 1
+    return _finish_if_done(run)
 
 
-def stop(run: Run, run_status: str, trial_status: str, reason: str) -> None:
+def stop(run: Run, trial_status: str, reason: str) -> None:
     """End a run early. Attempts that are running stay their workers', to stop and to record what they used."""
-    open_trials = run.trials.filter(status__in=Trial.OPEN)
-    Attempt.objects.filter(trial__run=run, state=Attempt.State.QUEUED).delete()
-    ended = open_trials.update(status=trial_status, reason=reason, finished_at=timezone.now(), change=run.change)
-    _count(run, trial_status, ended)
-    run.status, run.stop_reason, run.finished_at = run_status, reason, timezone.now()
+    Attempt.objects.filter(trial__run=run, state=Attempt.State.QUEUED, rescore=None).delete()
+    results = dict.fromkeys(["raw_status", "graded_status", "status"], trial_status)
+    run.trials.filter(status__in=Trial.OPEN).update(
+        reason=reason, finished_at=timezone.now(), change=run.change, **results
+    )
+    run.stop_reason = reason
+    recount(run)
 
 
 def release(run: Run) -> None:
     """Queue attempts for the next trials, up to the number that the run may have going at once."""
     if not run.is_open:
         return
-    busy = list(Attempt.objects.filter(trial__run=run, state__in=Attempt.OPEN).values_list("trial_id", flat=True))
-    waiting = run.trials.filter(status=Trial.Status.QUEUED).exclude(pk__in=busy).order_by("id")
+    going = Attempt.objects.filter(trial__run=run, state__in=Attempt.OPEN, rescore=None)
+    busy = list(going.values_list("trial_id", flat=True))
+    waiting = run.trials.filter(status=Trial.Status.QUEUED, turn=None).exclude(pk__in=busy).order_by("id")
     chosen = waiting.values_list("id", "attempt_count")[: max(0, run.parallel - len(busy))]
     Attempt.objects.bulk_create(Attempt(trial_id=trial, number=attempts + 1) for trial, attempts in chosen)
 
 
-def _count(run: Run, status: str, trials: int) -> None:
-    setattr(run, _COUNTERS[status], getattr(run, _COUNTERS[status]) + trials)
-    if run.settled == run.trial_count:
-        run.status, run.finished_at = Run.Status.FINISHED, timezone.now()
+def choose_among_reruns(run: Run, origins: Iterable[int]) -> None:
+    """Mark which of each original trial and its reruns is the current one, and which statistics use."""
+    ids = set(origins)
+    family = run.trials.filter(Q(pk__in=ids) | Q(origin__in=ids))
+    standing = family.filter(rerun__undo=None).order_by(Coalesce("origin", "id"), "id")
+    rows = standing.values_list(Coalesce("origin", "id"), "id", "status", "graded_status", "is_retry")
+    slots = [[Try(*row[1:]) for row in same] for _, same in groupby(rows, lambda row: row[0])]
+    family.update(is_current=False, is_fair=False, change=run.change)
+    family.filter(pk__in=[current_try(tries).id for tries in slots]).update(is_current=True)
+    family.filter(pk__in=[fair_try(tries).id for tries in slots]).update(is_fair=True)
+
+
+def recount(run: Run) -> None:
+    """Rebuild the run's cached totals from its trials."""
+    is_original = ExpressionWrapper(Q(origin=None), BooleanField())
+    totals: Counter[str] = Counter()
+    for group in run.trials.values(*_COUNTED_BY, is_original=is_original).annotate(trials=Count("id")):
+        trials = group.pop("trials")
+        totals.update({name: amount * trials for name, amount in contribution(**group).items()})
+        totals.update(open_trials=trials * (group["status"] in Trial.OPEN), trial_count=trials * group["is_original"])
+        totals.update(rerun_count=trials * (not group["is_original"]))
+    for name in (*TOTALS, "open_trials", "trial_count", "rerun_count"):
+        setattr(run, name, totals[name])
+    run.gates_key = gates_key(
+        run.trials.filter(origin=None).values_list("task__key", "graded_task__gates_digest").distinct()
+    )
+    _finish_if_done(run)
+
+
+def _finish_if_done(run: Run) -> None:
+    if run.is_open and not run.open_trials:
+        # Cancelling a rerun leaves the earlier results standing, and so leaves the run finished.
+        run.status = Run.Status.CANCELLED if run.stop_reason and run.unscored else Run.Status.FINISHED
+        # A rerun days later must not stretch the run's wall time.
+        run.finished_at = run.finished_at or timezone.now()

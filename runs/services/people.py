@@ -6,14 +6,13 @@ from django.utils import timezone
 
 from runs.core.errors import BadInput, Refused
 from runs.core.text import one_line, suggest
-from runs.models import LoginLink, Person
+from runs.models import ApiToken, LoginLink, Person
 
 LINK_LIFETIME = timedelta(hours=1)
 
 
 def add_person(*, name: str, role: str) -> Person:
-    if not name or one_line(name, 200) != name:
-        raise BadInput("A name is one line of at most 200 characters.")
+    _check_name(name)
     person, created = Person.objects.get_or_create(name=name, defaults={"role": role})
     if not created:
         raise Refused(f'"{name}" is already here, as {person.role}.')
@@ -49,3 +48,26 @@ def redeem_login_token(*, token: str) -> Person | None:
 
 def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def issue_api_token(*, person: Person, name: str) -> str:
+    _check_name(name)
+    token = f"tackroom_{secrets.token_urlsafe(32)}"
+    if not ApiToken.objects.get_or_create(name=name, defaults={"person": person, "token_hash": _hashed(token)})[1]:
+        raise Refused(f'There is already a token called "{name}". Revoke it, or choose another name.')
+    return token
+
+
+def revoke_api_token(*, name: str) -> None:
+    if not ApiToken.objects.filter(name=one_line(name)).delete()[0]:
+        raise BadInput(f'There is no token "{name}". {suggest(name, ApiToken.objects.values_list("name", flat=True))}')
+
+
+def holder_of_api_token(*, token: str) -> Person | None:
+    found = ApiToken.objects.filter(token_hash=_hashed(token)).select_related("person").first()
+    return found.person if found else None
+
+
+def _check_name(name: str) -> None:
+    if not name or one_line(name, 200) != name:
+        raise BadInput("A name is one line of at most 200 characters.")

@@ -26,7 +26,7 @@ def launch_session(
     *, prompt: str, launch: Launch, folder: Path | None = None, idle_seconds: float = DEFAULT_IDLE_SECONDS
 ) -> Run:
     """A run of one task that has no gates. The agent works on a copy of the folder."""
-    prompt, staging = _checked(prompt), Staging()
+    prompt, staging = checked_text(prompt), Staging()
     try:
         fixture = put_tree(staging, read_fixture(folder.resolve(), staging)) if folder else None
     except (ValueError, OSError) as error:
@@ -41,11 +41,11 @@ def launch_session(
         version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults={"task_count": 1})
         if is_new:
             add_tasks(version, [task])
-    return start_run(version, [task], setup, launch)
+    return start_run(version, list(version.tasks.all()), setup, launch)
 
 
 def instruct(*, session: Session, action: Action, author: str, text: str = "") -> Instruction:
-    text = _checked(text) if action == "message" else ""
+    text = checked_text(text) if action == "message" else ""
     with ledger.writing(session.attempt.trial.run_id) as run:
         live = Session.objects.filter(outcome="running", attempt__state=Attempt.State.RUNNING)
         if not run.is_open or not live.filter(pk=session.pk).exists():
@@ -61,9 +61,9 @@ def instruct(*, session: Session, action: Action, author: str, text: str = "") -
         return session.instructions.create(action=action, text=text, author=author)
 
 
-def _checked(text: str) -> str:
+def checked_text(text: str, noun: str = "message") -> str:
     if not text.strip():
-        raise BadInput("The message is empty.")
+        raise BadInput(f"The {noun} is empty.")
     if len(text) > MAX_TEXT_CHARACTERS:
-        raise BadInput(f"The message has {len(text):,} characters, and may have {MAX_TEXT_CHARACTERS:,}.")
+        raise BadInput(f"The {noun} has {len(text):,} characters, and may have {MAX_TEXT_CHARACTERS:,}.")
     return storable(text.replace("\r\n", "\n").strip())

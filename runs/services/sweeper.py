@@ -9,10 +9,11 @@ from django.utils import timezone
 from runs.core.attempts import AttemptResult
 from runs.core.events import Body, CallFailed, Event, SessionEnded
 from runs.core.usage import Tally
-from runs.models import Attempt, Worker
+from runs.models import Attempt, Pairing, Worker
 from runs.services import ledger
 from runs.services.attempts import conclude
 from runs.services.dispatch import offer_work
+from runs.services.pairing import advance_pairing
 from runs.services.recording import append
 from runs.services.workers import remove_worker
 
@@ -33,6 +34,8 @@ def sweep() -> None:
                 reason = f"Worker {attempt.worker_name} stopped answering."
                 append(run, attempt, _closing_events(attempt, reason))
                 conclude(run, attempt, AttemptResult(reason=reason, follow_up="retry"))
+    for pairing_id in Pairing.objects.filter(state=Pairing.State.RUNNING).values_list("id", flat=True):
+        advance_pairing(pairing_id=pairing_id)
     for worker in Worker.objects.filter(seen_at__lt=Now() - FORGET_WORKER_AFTER):
         remove_worker(worker=worker)
     offer_work()

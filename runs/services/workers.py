@@ -3,7 +3,7 @@
 from django.db.models.functions import Now
 
 from runs.models import Worker
-from runs.queries.workers import has_open_attempts
+from runs.queries.workers import has_work
 from runs.services.broker import drop_queue
 
 
@@ -24,7 +24,7 @@ def retire_if_idle(*, worker: Worker) -> bool:
     So at least one of the two sees the other, and no run is left without a worker.
     """
     set_stopping(worker=worker, stopping=True)
-    if has_open_attempts(worker.profile):
+    if has_work(worker.profile):
         set_stopping(worker=worker, stopping=False)
         return False
     return True

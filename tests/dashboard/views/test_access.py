@@ -3,6 +3,7 @@ from datetime import timedelta
 
 import pytest
 from django.test import Client
+from django.urls import URLPattern
 from django.utils import timezone
 
 from dashboard.urls import urlpatterns
@@ -11,7 +12,7 @@ from runs.services.people import add_person, issue_login_token
 from tests.support.records import launch
 
 pytestmark = pytest.mark.django_db
-PATHS = ["/" + re.sub("<.*?>", "1", str(url.pattern)) for url in urlpatterns]
+PATHS = ["/" + re.sub("<.*?>", "1", str(url.pattern)) for url in urlpatterns if isinstance(url, URLPattern)]
 
 
 def test_every_page_but_health_and_sign_in_needs_a_login(client):

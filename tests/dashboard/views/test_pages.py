@@ -26,15 +26,15 @@ def tree(files):
 @pytest.mark.parametrize(
     ("path", "queries"),
     [
-        ("/", 6),
+        ("/", 7),
         ("/runs/", 4),
         ("/batteries/", 5),
         ("/agents/", 4),
-        ("/runs/{run}/", 9),
-        ("/trials/{trial}/", 12),
+        ("/runs/{run}/", 11),
+        ("/trials/{trial}/", 14),
         ("/trials/{trial}/keep-alive/", 8),
         ("/runs/findings/", 4),
-        ("/batteries/{battery}/", 8),
+        ("/batteries/{battery}/", 11),
     ],
 )
 def test_pages_make_a_fixed_number_of_queries(signed_in, tmp_path, django_assert_num_queries, size, path, queries):

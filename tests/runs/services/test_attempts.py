@@ -49,7 +49,7 @@ def test_a_run_has_only_as_many_attempts_open_as_it_may(tmp_path):
     assert (bool(second), third) == (True, None)
     finish_attempt(claim=first, result=AttemptResult("fail"))
     assert claim_next(worker) and not claim_next(worker)
-    assert run_report(run)["status"] == "running"
+    assert run_report(run).model_dump()["status"] == "running"
 
 
 def test_a_lapsed_lease_gives_a_new_attempt_and_keeps_the_old_cost(tmp_path):
@@ -58,7 +58,7 @@ def test_a_lapsed_lease_gives_a_new_attempt_and_keeps_the_old_cost(tmp_path):
     let_leases_lapse()
     sweep()
     finish_all(worker)
-    (trial,) = run_report(run)["trials"]
+    (trial,) = run_report(run).model_dump()["trials"]
     assert (trial["status"], trial["attempts"], trial["usage"]["input"]) == ("pass", 2, 600)
     assert trial["usage_is_lower_bound"]
     assert [(session["attempt"], session["usage"]["input"]) for session in trial["sessions"]] == [(2, 100), (1, 500)]
@@ -73,7 +73,7 @@ def test_a_worker_that_lost_its_claim_can_write_nothing(tmp_path):
         record_events(claim=late, batch=one_call())
     with pytest.raises(ClaimLost):
         finish_attempt(claim=late, result=AttemptResult("pass"))
-    assert (Event.objects.count(), run_report(run)["passed"]) == (0, 0)
+    assert (Event.objects.count(), run_report(run).model_dump()["passed"]) == (0, 0)
 
 
 def test_a_renewed_lease_is_not_swept(tmp_path):
@@ -90,7 +90,7 @@ def test_errors_end_as_an_error_and_never_as_a_fail(tmp_path, follow_up, attempt
     run, worker = launch(tmp_path), live_worker()
     while claim := claim_next(worker):
         finish_attempt(claim=claim, result=AttemptResult("error", "The provider broke.", follow_up))
-    report = run_report(run)
+    report = run_report(run).model_dump()
     assert (report["status"], report["errors"], report["failed"]) == ("finished", 1, 0)
     assert report["trials"][0]["attempts"] == attempts
 
@@ -100,7 +100,7 @@ def test_attempts_handed_back_by_a_stopping_worker_do_not_use_up_the_cap(tmp_pat
     for _ in range(5):
         finish_attempt(claim=claim_next(worker), result=AttemptResult(follow_up="hand-back"))
     finish_all(worker)
-    assert run_report(run)["passed"] == 1
+    assert run_report(run).model_dump()["passed"] == 1
 
 
 def test_a_batch_sent_twice_is_recorded_once_and_totals_equal_the_rows(tmp_path):
@@ -109,7 +109,9 @@ def test_a_batch_sent_twice_is_recorded_once_and_totals_equal_the_rows(tmp_path)
     record_events(claim=claim, batch=one_call())
     finish_attempt(claim=claim, result=AttemptResult("pass"), last_events=one_call())
     finish_all(worker)
-    assert run_report(run)["usage"]["input"] == ModelCall.objects.aggregate(n=Sum("input_tokens"))["n"] == 300
+    assert (
+        run_report(run).model_dump()["usage"]["input"] == ModelCall.objects.aggregate(n=Sum("input_tokens"))["n"] == 300
+    )
 
 
 def test_nul_and_surrogates_in_events_are_stored(tmp_path):
@@ -125,7 +127,7 @@ def test_a_cancelled_trial_stays_unscored_but_its_last_usage_is_kept(tmp_path):
     cancel_run(run_id=run.pk, by="tester")
     assert still_wanted(claims=[claim]) == set()
     finish_attempt(claim=claim, result=AttemptResult("pass"), last_events=one_call())
-    report = run_report(run)
+    report = run_report(run).model_dump()
     assert [trial["status"] for trial in report["trials"]] == ["pass", "unscored", "unscored"]
     assert (report["status"], report["unscored"], report["usage"]["input"]) == ("cancelled", 2, 100)
     assert claim_next(worker) is None

@@ -30,7 +30,7 @@ def test_an_instruction_is_offered_until_the_record_shows_it_taken(tmp_path):
     record_events(
         claim=claim, batch=numbered(("a", Instructed(instruction=sent.pk, action="message", author="ann")), first=3)
     )
-    assert waiting_instructions([claim]) == {} and run_report(run)["trials"][0]["steered"]
+    assert waiting_instructions([claim]) == {} and run_report(run).model_dump()["trials"][0]["steered"]
 
 
 def test_instructions_that_make_no_sense_are_refused(tmp_path):
@@ -54,5 +54,5 @@ def test_a_finding_shows_while_the_trial_runs_and_goes_with_a_retried_attempt(tm
 def test_a_persons_conversation_is_never_replayed_from_its_start():
     run = launch_session(prompt="Hello", launch=Launch("ann", "openai/test"))
     finish_attempt(claim=started()[0], result=AttemptResult(reason="The worker was stopped.", follow_up="hand-back"))
-    report = run_report(run)
+    report = run_report(run).model_dump()
     assert (report["status"], report["errors"], report["battery"]) == ("finished", 1, None)

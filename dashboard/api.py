@@ -1,0 +1,211 @@
+"""The JSON API. Its OpenAPI schema is at /api/openapi.json."""
+
+from typing import Annotated, Any, Literal, cast
+
+from django.conf import settings
+from django.core.exceptions import PermissionDenied
+from django.db.models import QuerySet
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from ninja import NinjaAPI, Query, Schema, Status
+from ninja.security import HttpBearer
+from pydantic import ConfigDict, Field
+
+from runs.core import events
+from runs.core.endpoints import ModelSettings
+from runs.core.errors import BadInput, Refused
+from runs.core.gates import GateOutcome
+from runs.core.reports import CommentReport, Comparison, FindingReport, RunReport, RunSummary, Spending, TrialReport
+from runs.core.values import Label, Text
+from runs.formats.exports import FORMATS
+from runs.models import Battery, Person, Run, Trial
+from runs.queries import history, reports
+from runs.queries.catalogue import listed_batteries
+from runs.queries.comparison import compare_runs
+from runs.queries.findings import listed_findings
+from runs.queries.lookups import find_baseline, find_battery
+from runs.queries.runs import listed_runs
+from runs.queries.search import Found, search
+from runs.queries.traces import transcript_page
+from runs.queries.usage import SPLITS, usage_over
+from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch, cancel_run, launch_run
+from runs.services.people import holder_of_api_token
+
+Id = Annotated[int, Field(ge=0, lt=10**18)]
+Words = Annotated[Text, Field(max_length=200)]
+
+
+class _Token(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Person | None:
+        return holder_of_api_token(token=token)
+
+
+class Paging(Schema):
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
+    offset: Annotated[int, Field(ge=0, lt=10**9)] = 0
+
+    def of(self, rows: QuerySet[Any]) -> list[Any]:
+        return list(rows[self.offset : self.offset + self.limit])
+
+
+class NewRun(Schema):
+    model_config = ConfigDict(extra="forbid")
+
+    battery: Label
+    model: Label | None = None
+    agent: Label | None = None
+    trials: Annotated[int, Field(ge=1)] = 1
+    parallel: Annotated[int, Field(ge=1, le=MAX_PARALLEL)] = DEFAULT_PARALLEL
+    tracks: list[Label] = []
+    tasks: list[Label] = []
+    settings: ModelSettings = ModelSettings()
+
+
+class TrialDetail(TrialReport):
+    run: int
+    gate_results: list[GateOutcome]
+
+
+class BatteryReport(Schema):
+    id: int
+    name: str
+    version: str
+    tasks: int
+    baseline: int | None
+
+
+class UsageRow(Spending):
+    day: str
+    agent: str
+    model: str
+    purpose: str
+    calls: int
+
+
+# Its own documentation page would load scripts from another site.
+api = NinjaAPI(title="Tackroom", auth=_Token(), docs_url=None, urls_namespace="api")
+
+
+def _refusal(request: HttpRequest, error: Any) -> HttpResponse:
+    status = {BadInput: 400, PermissionDenied: 403, Refused: 409}[type(error)]
+    return api.create_response(request, {"detail": str(error)}, status=status)
+
+
+for _kind in (BadInput, PermissionDenied, Refused):
+    api.add_exception_handler(_kind, _refusal)
+
+
+def _operator(request: HttpRequest) -> Person:
+    person = cast(Person, getattr(request, "auth", None))
+    if not person.can_operate:
+        raise PermissionDenied("This token belongs to a viewer, who can only read.")
+    return person
+
+
+def _run(pk: int) -> Run:
+    return get_object_or_404(listed_runs(), pk=pk)
+
+
+@api.get("/runs", response=list[RunSummary])
+def list_runs(
+    request: HttpRequest, paging: Query[Paging], search: Words = "", status: Words = "", battery: Words = ""
+) -> Any:
+    """Newest first."""
+    return [reports.run_summary(run) for run in paging.of(listed_runs(search, status, battery))]
+
+
+@api.post("/runs", response={201: RunReport})
+def start_run(request: HttpRequest, asked: NewRun) -> Any:
+    """Start a run of a stored battery. It is answered at once, with the run queued."""
+    chosen = asked.model_dump(exclude={"battery", "settings"})
+    launch = Launch(
+        _operator(request).name, model_settings=asked.settings, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES, **chosen
+    )
+    return Status(201, reports.run_report(launch_run(battery=find_battery(asked.battery), launch=launch)))
+
+
+@api.get("/runs/{run_id}", response=RunReport)
+def get_run(request: HttpRequest, run_id: Id) -> Any:
+    """With its trials, corrections, statistics, findings and comments."""
+    return reports.run_report(_run(run_id))
+
+
+@api.post("/runs/{run_id}/cancel", response=RunReport)
+def cancel(request: HttpRequest, run_id: Id) -> Any:
+    by = _operator(request).name
+    return reports.run_report(cancel_run(run_id=_run(run_id).pk, by=by))
+
+
+@api.get("/runs/{run_id}/export")
+def export(request: HttpRequest, run_id: Id, format: Literal["markdown", "csv", "junit"] = "markdown") -> HttpResponse:
+    return HttpResponse(
+        FORMATS[format].write(reports.run_report(_run(run_id))), content_type="text/plain; charset=utf-8"
+    )
+
+
+@api.get("/trials/{trial_id}", response=TrialDetail)
+def get_trial(request: HttpRequest, trial_id: Id) -> Any:
+    trial = get_object_or_404(Trial, pk=trial_id)
+    ((_, report),) = reports.trial_reports(Trial.objects.filter(pk=trial_id))
+    results = trial.graded_by.gate_results.all() if trial.graded_by else ()
+    return TrialDetail(**dict(report), run=trial.run_id, gate_results=[result.outcome for result in results])
+
+
+@api.get("/trials/{trial_id}/events", response=list[events.Event])
+def list_events(request: HttpRequest, trial_id: Id, after: Id = 0, attempt: Id | None = None) -> Any:
+    """Up to 100 of the latest attempt's events. Pass the last one's number as `after` for more."""
+    attempts = get_object_or_404(Trial, pk=trial_id).attempts
+    found = (attempts.filter(number=attempt) if attempt else attempts).last()
+    page = transcript_page(found, after)[0] if found else []
+    return [events.Event(number=e.number, session=e.session.key, at=e.at, body=e.body) for e in page]
+
+
+@api.get("/compare", response=Comparison)
+def compare(request: HttpRequest, candidate: Id, baseline: Id | None = None) -> Any:
+    """Without `baseline`, against the battery's pinned one."""
+    return compare_runs(find_baseline(_run(candidate)) if baseline is None else _run(baseline), _run(candidate))
+
+
+@api.get("/grid", response=list[history.GridRow])
+def grid(request: HttpRequest, run: Query[Annotated[list[Id], Field(max_length=50)]]) -> Any:
+    """Each task's score in each of these runs. Repeat `run` for each."""
+    return history.task_grid([_run(pk) for pk in run])
+
+
+@api.get("/batteries", response=list[BatteryReport])
+def list_batteries(request: HttpRequest, paging: Query[Paging]) -> Any:
+    return [
+        BatteryReport(
+            id=b.pk, name=b.name, version=b.current.digest, tasks=b.current.task_count, baseline=b.baseline_id
+        )
+        for b in paging.of(listed_batteries())
+    ]
+
+
+@api.get("/batteries/{battery_id}/leaderboard", response=history.Leaderboard)
+def leaderboard(request: HttpRequest, battery_id: Id) -> Any:
+    battery = get_object_or_404(Battery, pk=battery_id)
+    return history.leaderboard(battery, history.finished_runs(battery))
+
+
+@api.get("/findings", response=list[FindingReport])
+def list_findings(request: HttpRequest, paging: Query[Paging], name: Words = "", search: Words = "") -> Any:
+    return [reports.finding_report(finding) for finding in paging.of(listed_findings(search, name))]
+
+
+@api.get("/comments", response=list[CommentReport])
+def list_comments(request: HttpRequest, paging: Query[Paging], flagged: bool = False) -> Any:
+    comments = reports.open_flags() if flagged else reports.listed_comments()
+    return [reports.comment_report(comment) for comment in paging.of(comments.order_by("-id"))]
+
+
+@api.get("/usage", response=list[UsageRow])
+def usage(request: HttpRequest, days: Annotated[int, Field(ge=1, le=3660)] = 30) -> Any:
+    """A row for each day, agent, model and purpose. Days are in UTC."""
+    cells = usage_over(days).by(*SPLITS)
+    return [UsageRow.of(used, calls=used.calls, **dict(zip(SPLITS, key, strict=True))) for key, used in cells.items()]
+
+
+@api.get("/search", response=Found)
+def find(request: HttpRequest, q: Annotated[Words, Field(min_length=2)], before: Id | None = None) -> Any:
+    return search(q, before)

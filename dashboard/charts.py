@@ -1,0 +1,105 @@
+"""What each chart shows. `static/chart.js` hands it to Plotly, and colours it from the stylesheet."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from runs.core.statistics import interval
+from runs.models import Run, Trial
+from runs.queries.history import Standing, harness_of
+from runs.queries.usage import Usage
+
+_STATUS_LOOKS = {"pass": ("good", "circle"), "fail": ("bad", "x"), "error": ("warn", "triangle-up")}
+_SERIES_TONES = ("link", "accent", "good", "warn", "muted", "bad")
+Format = Literal["", "tokens", "percent", "dollars"]
+
+
+@dataclass(frozen=True)
+class Point:
+    x: float | str
+    y: float
+    label: str
+    path: str = ""
+    interval: tuple[float, float] | None = None
+    is_hollow: bool = False
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    points: list[Point]
+    tone: str = "link"
+    symbol: str = "circle"
+
+
+@dataclass(frozen=True)
+class Chart:
+    kind: Literal["points", "lines", "bars"]
+    x_title: str
+    y_title: str
+    series: list[Series]
+    x_format: Format = ""
+    y_format: Format = ""
+    # Upright lines, each with a label.
+    marks: list[tuple[float | str, str]] = field(default_factory=list)
+
+
+def trials_chart(trials: Sequence[Trial]) -> Chart:
+    def point(trial: Trial) -> Point:
+        seconds, tokens = trial.agent_seconds or 0, trial.usage.tokens or 0
+        return Point(seconds, tokens, f"{trial.task.key}: {seconds:.1f}s, {tokens:,} tokens", trial.get_absolute_url())
+
+    known = [trial for trial in trials if trial.usage.tokens is not None]
+    series = [
+        Series(name, [point(t) for t in known if t.status == name], *look) for name, look in _STATUS_LOOKS.items()
+    ]
+    return Chart("points", "seconds", "tokens", series, y_format="tokens")
+
+
+def trend_chart(runs: Sequence[Run], ranked: Sequence[Run]) -> Chart:
+    """A line for each agent and model. Runs with other tasks or gates are hollow."""
+    lines: dict[str, list[Point]] = {}
+    harnesses: dict[int, tuple[str, str]] = {}
+    marks: list[tuple[float | str, str]] = []
+    for run in sorted(runs, key=lambda run: run.pk):
+        x, harness, score = f"#{run.pk}", harness_of(run), run.fair_score
+        if harnesses.setdefault(run.revision.agent_id, harness) != harness:
+            has_same_version = harnesses[run.revision.agent_id][0] == harness[0]
+            marks.append((x, run.revision.snapshot_id[:6] if has_same_version else harness[0]))
+            harnesses[run.revision.agent_id] = harness
+        label = f"Run {run.pk}, {run.created_at:%Y-%m-%d}: {score}" + (
+            "" if run in ranked else ", with other tasks or gates"
+        )
+        point = Point(x, float(score.rate), label, run.get_absolute_url(), interval(score), run not in ranked)
+        lines.setdefault(f"{run.revision.agent.name}, {run.model_name}", []).append(point)
+    return Chart("lines", "run", "pass rate", _toned(lines), y_format="percent", marks=marks)
+
+
+def cost_chart(standings: Sequence[Standing]) -> Chart:
+    """By tokens instead if no set-up has a price."""
+    is_priced = any(standing.cost_usd_per_trial is not None for standing in standings)
+    groups: dict[str, list[Point]] = {}
+    for each in standings:
+        if (spent := each.cost_usd_per_trial if is_priced else each.tokens_per_trial) is not None:
+            label = f"{each.agent} {each.snapshot[:6]}, {each.model}: {each.score}"
+            groups.setdefault(each.model, []).append(
+                Point(spent, each.pass_rate, label, f"/runs/{each.runs[0]}/", each.interval)
+            )
+    x_title = "cost of a trial" if is_priced else "tokens of a trial (no price is known)"
+    return Chart("points", x_title, "pass rate", _toned(groups), "dollars" if is_priced else "tokens", "percent")
+
+
+def usage_chart(usage: Usage, split: str) -> Chart:
+    bars: dict[str, list[Point]] = {}
+    for (day, name), used in reversed(usage.by("day", split).items()):
+        tokens = used.input_tokens + used.output_tokens
+        bars.setdefault(name, []).append(Point(day, tokens, f"{name}, {day}: {tokens:,} tokens"))
+    return Chart("bars", "day (UTC)", "tokens", _toned(bars), y_format="tokens")
+
+
+def _toned(groups: dict[str, list[Point]]) -> list[Series]:
+    symbols = ("circle", "diamond", "square", "triangle-up", "star")
+    return [
+        Series(name, points, _SERIES_TONES[index % len(_SERIES_TONES)], symbols[index % len(symbols)])
+        for index, (name, points) in enumerate(groups.items())
+    ]

@@ -1,0 +1,163 @@
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import NoSandbox, open_battery
+from dashboard.cli.runs import Detach, RunArgument
+from dashboard.cli.startup import open_data_folder, system_user
+from runs.core.errors import BadInput, Refused
+from runs.formats.battery import BatterySource
+from runs.formats.toml import read_text_file
+
+if TYPE_CHECKING:
+    from runs.models import Correction
+
+Why = Annotated[str, typer.Option(help="The reason, which stays beside the score.")]
+Tasks = Annotated[list[str] | None, typer.Option(help="Only this task. May be repeated.")]
+
+app = typer.Typer()
+
+
+@app.command()
+def rescore(
+    run: RunArgument,
+    battery: Annotated[str, typer.Option(help="The battery with the mended gates.")],
+    why: Why = "",
+    task: Tasks = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show which trials would flip, and change nothing.")
+    ] = False,
+    all_runs: Annotated[
+        bool, typer.Option("--all-runs", help="Also the battery's other runs with the old gates.")
+    ] = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Grade a run's stored workspaces by mended gates. No model is called."""
+    found = open_battery(battery)
+    from dashboard.cli.following import exit_status
+    from dashboard.cli.printing import print_runs
+    from runs.queries.lookups import find_run
+    from runs.services.batteries import store_battery
+    from runs.services.corrections import checked_reason
+    from runs.services.rescoring import spread_rescore, try_rescore
+    from runs.services.storage import FileStore
+
+    target, reason = find_run(run), None if dry_run else checked_reason(why)
+    fixes = {spec.id: spec for spec in found.definitions if not task or spec.id in task}
+    for name in set(task or ()) - fixes.keys():
+        raise BadInput(f'The battery has no task "{name}".')
+    if isinstance(found, BatterySource):
+        found.files.commit(FileStore())
+    tried = try_rescore(run_id=target.pk, fixes=fixes, author=system_user(), why=reason, sandboxed=not no_sandbox)
+    if tried is None:
+        output.note("No trial of this run would be graded differently, so nothing was changed.")
+    else:
+        _await(tried)
+    if dry_run:
+        return _print_flips(tried)
+    if isinstance(found, BatterySource):
+        store_battery(source=found)
+    if tried and all_runs:
+        for other in spread_rescore(rescore=tried, author=system_user(), why=why, sandboxed=not no_sandbox):
+            _await(other)
+    raise typer.Exit(exit_status(*print_runs([target])))
+
+
+@app.command()
+def rerun(
+    run: RunArgument,
+    task: Tasks = None,
+    failed: Annotated[bool, typer.Option("--failed", help="The trials that failed.")] = False,
+    errors: Annotated[bool, typer.Option("--errors", help="The trials that ended in error.")] = False,
+    prompt: Annotated[str | None, typer.Option(help="Another prompt, for one task.")] = None,
+    prompt_file: Annotated[Path | None, typer.Option(help="The same, from a file.")] = None,
+    battery: Annotated[str | None, typer.Option(help="Take prompts, gates and the rest from this battery.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Use this agent's latest snapshot.")] = None,
+    why: Why = "",
+    detach: Detach = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Run some of a run's trials again. The first results stay, as the raw score."""
+    if prompt is not None and prompt_file:
+        raise BadInput("Give --prompt or --prompt-file, and not both.")
+    prompt = read_text_file(prompt_file) if prompt_file else prompt
+    edited = open_battery(battery) if battery else None
+    open_data_folder()
+    from dashboard.cli.following import follow
+    from dashboard.cli.local_workers import OnDemand
+    from dashboard.cli.printing import print_runs
+    from runs.queries.lookups import find_run
+    from runs.services.agents import scan_agent
+    from runs.services.reruns import Rerun, rerun_trials
+
+    target, workers = find_run(run), OnDemand()
+    request = Rerun(
+        author=system_user(),
+        tasks=task or (),
+        statuses=["fail"] * failed + ["error"] * errors,
+        why=why,
+        battery=edited,
+        prompts=None if prompt is None else [prompt],
+        revision=scan_agent(name=agent) if agent else None,
+        sandboxed=not no_sandbox,
+    )
+    workers.adopt(target)
+    rerun_trials(run_id=target.pk, rerun=request)
+    target.refresh_from_db()
+    if not detach:
+        raise typer.Exit(follow([target], workers))
+    workers.ensure(target)
+    print_runs([target])
+
+
+@app.command()
+def override(trial: str, status: Literal["pass", "fail"], why: Why) -> None:
+    """Set a trial's result by hand. It is marked as an override, and statistics ignore it."""
+    open_data_folder()
+    from dashboard.cli.printing import print_runs
+    from runs.queries.lookups import find_trial
+    from runs.services.corrections import override_trial
+
+    print_runs([override_trial(trial=find_trial(trial), status=status, why=why, author=system_user()).run])
+
+
+@app.command()
+def undo(correction: Annotated[str, typer.Argument(help="Its number, as `show` prints it.")], why: Why = "") -> None:
+    """Undo a rescore, an override or a rerun. It stays on record."""
+    open_data_folder()
+    from dashboard.cli.printing import print_runs
+    from runs.queries.lookups import find_correction
+    from runs.services.corrections import undo_correction
+
+    found = find_correction(correction)
+    undo_correction(correction=found, author=system_user(), why=why)
+    print_runs([found.run])
+
+
+def _await(rescore: "Correction") -> None:
+    """Raises Refused if it was to be applied and could not be."""
+    from dashboard.cli.following import POLL_SECONDS
+    from dashboard.cli.local_workers import OnDemand
+    from runs.queries.corrections import describe
+    from runs.services.rescoring import obstacle
+
+    workers = OnDemand()
+    with output.console(stderr=True).status(f"Running the gates on run {rescore.run_id}"):
+        while rescore.state == rescore.State.TRYING:
+            workers.ensure(rescore.run)
+            time.sleep(POLL_SECONDS)
+            rescore.refresh_from_db()
+    if rescore.why and rescore.state != rescore.State.APPLIED:
+        raise Refused(f"Run {rescore.run_id} was not rescored. {obstacle(rescore.run, rescore)}")
+    output.note(f"Run {rescore.run_id}, {describe([rescore])[0].summary}")
+
+
+def _print_flips(rescore: "Correction | None") -> None:
+    from runs.queries.corrections import describe
+
+    trials = describe([rescore])[0].trials if rescore else []
+    rows = [(t.task, str(t.trial), output.status_word(t.before), output.status_word(t.after)) for t in trials]
+    output.result({"trials": trials}, output.table(["Task", "Trial", "Now", "Would be"], rows))

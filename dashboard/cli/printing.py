@@ -1,0 +1,85 @@
+"""Runs as scoreboards in the terminal, or as JSON."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from dashboard.cli import output
+from dashboard.cli.startup import page_url
+from runs.core.comparison import summarise
+from runs.core.findings import GRAVEST
+from runs.core.text import count, listing, one_line
+from runs.core.usage import show_cost, show_tokens
+from runs.core.values import show_duration
+from runs.models import Run, Trial
+from runs.queries.comparison import fair_results
+from runs.queries.corrections import applied_corrections
+from runs.queries.findings import finding_counts
+from runs.queries.history import task_grid
+from runs.queries.reports import run_report
+from runs.queries.runs import listed_runs, scoreboard_trials
+
+
+def print_runs(runs: Sequence[Run]) -> list[Run]:
+    """Returns them as they were printed."""
+    runs = [listed_runs().get(pk=run.pk) for run in runs]
+    for reason in dict.fromkeys(run.stop_reason for run in runs if run.stop_reason):
+        output.note(reason)
+    if abandoning := sum(finding_counts(run).get(GRAVEST, 0) for run in runs):
+        output.note(f"A parent stopped and abandoned its children in {count(abandoning, 'trial')}.")
+    if output.mode.json:
+        output.result(reports_of(runs))
+    else:
+        output.result(
+            None, *(part for run in runs for part in _scoreboard(run)), *(_grid(runs) if len(runs) > 1 else ())
+        )
+    return runs
+
+
+def reports_of(runs: Sequence[Run]) -> object:
+    return run_report(runs[0]) if len(runs) == 1 else {"runs": [run_report(run) for run in runs]}
+
+
+def _scoreboard(run: Run) -> Iterator[RenderableType]:
+    labels = ["scripted model"] * run.is_scripted + ["no sandbox"] * (not run.sandboxed)
+    yield " · ".join([f"Run {run.pk}", run.title, run.model_name, run.revision.agent.name, *labels, run.status])
+    corrections = applied_corrections(run)
+    marks = {correction.id: f"{correction.kind} {correction.id}" for correction in corrections}
+    headings = ["Task", "Track", "Status", "Gates", "Time", "Tokens", "Cost", "Why"]
+    yield output.table(headings, [_row(run, trial, marks) for trial in scoreboard_trials(run)], numeric=headings[3:7])
+    yield f"{run.score_in_words} · tokens {show_tokens(run.usage)} · cost {show_cost(run.usage)}"
+    if run.trials_per_task > 1 and (figures := summarise(fair_results(run))).interval:
+        k, (low, high) = max(figures.pass_at_k), figures.interval
+        chances = f"pass@{k} {figures.pass_at_k[k]:.2f} · pass^{k} {figures.pass_all_k[k]:.2f}"
+        rate = f"pass rate {figures.pass_rate:.0%} ({low:.0%} to {high:.0%})"
+        yield f"{rate} · {chances} · flaky: {listing(figures.flaky) or 'none'}"
+    for correction in corrections:
+        undone = f" (undone by {correction.undone_by})" if correction.undone_by else ""
+        yield one_line(
+            f"{marks[correction.id]}{undone}, by {correction.author}: {correction.why or correction.summary}"
+        )
+    yield f"With `tackroom up` running, its page is {page_url(run.get_absolute_url())}\n"
+
+
+def _grid(runs: Sequence[Run]) -> Iterator[RenderableType]:
+    rows = [[row.task, *(str(cell.score) if cell else "" for cell in row.cells)] for row in task_grid(runs)]
+    yield output.table(
+        ["Task", *(f"Run {run.pk}" for run in runs)], [*rows, ["All", *(str(run.fair_score) for run in runs)]]
+    )
+
+
+def _row(run: Run, trial: Trial, marks: dict[int, str]) -> list[str | Text]:
+    labels = [marks[key] for key in trial.marks] + [finding.name for finding in trial.findings.all()]
+    labels += [f"{trial.limit_reached} limit"] * bool(trial.limit_reached) + ["steered"] * trial.was_steered
+    used = bool(trial.calls or trial.cut_calls)
+    return [
+        trial.task.key + (f" #{trial.number}" if run.trials_per_task > 1 else ""),
+        trial.task.track,
+        output.status_word(trial.status),
+        "" if trial.gates_passed is None else f"{trial.gates_passed}/{trial.gate_count}",
+        "" if trial.agent_seconds is None else show_duration(trial.agent_seconds),
+        show_tokens(trial.usage) if used else "",
+        show_cost(trial.usage) if used else "",
+        "".join(f"[{label}] " for label in labels) + ("" if trial.reason == run.stop_reason else trial.reason),
+    ]

@@ -1,0 +1,102 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import NoSandbox
+from dashboard.cli.runs import RunArgument
+from dashboard.cli.startup import open_data_folder, page_url, system_user
+from runs.core.reports import Comparison
+from runs.core.statistics import MAX_ROUNDS
+from runs.core.text import one_line
+
+app = typer.Typer()
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(help="The run to measure against. Alone, it is the candidate.")],
+    candidate: Annotated[str | None, typer.Argument(help="Without it, the battery's pinned baseline is used.")] = None,
+    settle: Annotated[bool, typer.Option("--settle", help="Run fresh paired trials of the tasks that moved.")] = False,
+    rounds: Annotated[int, typer.Option(min=1, max=MAX_ROUNDS, help="The most rounds of those.")] = MAX_ROUNDS,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Say whether one run is better or worse than another. Exits with 1 if it is worse."""
+    open_data_folder()
+    from dashboard.cli.following import wait
+    from dashboard.cli.local_workers import OnDemand
+    from runs.queries.comparison import compare_runs
+    from runs.queries.lookups import find_baseline, find_run
+    from runs.services.pairing import settle_by_pairing
+
+    after = find_run(candidate or baseline)
+    runs = [find_run(baseline) if candidate else find_baseline(after), after]
+    if settle:
+        workers = OnDemand()
+        options = {"author": system_user(), "profile": workers.profile}
+        pairing = settle_by_pairing(
+            baseline=runs[0], candidate=after, rounds=rounds, sandboxed=not no_sandbox, **options
+        )
+        output.note(f"Runs {pairing.baseline_id} and {pairing.candidate_id} are launched, interleaved.")
+        wait([find_run(str(key)) for key in (pairing.baseline_id, pairing.candidate_id)], workers)
+        runs = [find_run(str(key)) for key in (pairing.baseline_id, pairing.candidate_id)]
+    for run in runs:
+        if run.is_open or run.stop_reason:
+            output.note(f"Run {run.pk} is incomplete. {run.stop_reason or 'It is still going.'}")
+    comparison = compare_runs(*runs)
+    _print(comparison)
+    raise typer.Exit(output.FAILED if comparison.verdict == "worse" else output.SUCCESS)
+
+
+@app.command()
+def pin(run: RunArgument) -> None:
+    """Make a run its battery's baseline."""
+    open_data_folder()
+    from runs.queries.lookups import find_run
+    from runs.services.batteries import pin_baseline
+
+    found = find_run(run)
+    pin_baseline(run=found)
+    output.result({"battery": found.title, "baseline": found.pk}, f"Run {found.pk} is the baseline of {found.title}.")
+
+
+@app.command()
+def export(
+    run: RunArgument,
+    format: Literal["markdown", "csv", "junit"] = "markdown",
+    to: Annotated[Path | None, typer.Option("--output", "-o", help="Write it to this file.")] = None,
+) -> None:
+    """Print a run as a findings report, a spreadsheet, or test results for CI."""
+    open_data_folder()
+    from runs.formats.exports import FORMATS
+    from runs.queries.lookups import find_run
+    from runs.queries.reports import run_report
+
+    content = FORMATS[format].write(run_report(find_run(run)))
+    if to:
+        to.write_bytes(content.encode())
+        output.result({"format": format, "path": str(to.resolve())}, f"Wrote {to}.")
+    elif output.mode.json:
+        output.result({"format": format, "content": content})
+    else:
+        typer.echo(content.encode(), nl=False)
+
+
+def _print(comparison: Comparison) -> None:
+    how = "interleaved" if comparison.interleaved else "not interleaved"
+    tasks = [(t.task, str(t.baseline), str(t.candidate), output.status_word(t.change), t.why) for t in comparison.tasks]
+    figures = [(f.what, *f.both_shown, f.shown_ratio) for f in comparison.figures]
+    differences = [(d.what, one_line(d.baseline, 60), one_line(d.candidate, 60)) for d in comparison.differences]
+    sides = [f"Run {comparison.baseline}", f"Run {comparison.candidate}"]
+    output.result(
+        comparison,
+        comparison.sentence,
+        f"p_better {comparison.p_better:.4g} · p_worse {comparison.p_worse:.4g} · {how}\n",
+        output.table(["Task", *sides, "Change", ""], tasks),
+        "",
+        output.table(["For one pass", *sides, "Ratio"], figures),
+        "",
+        output.table(["What differs", *sides], differences) if differences else "The set-ups are the same.",
+        page_url(f"/compare/?baseline={comparison.baseline}&candidate={comparison.candidate}"),
+    )

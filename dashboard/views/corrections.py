@@ -1,0 +1,148 @@
+"""Rescoring, overriding, rerunning and undoing, from pages."""
+
+from pathlib import Path
+
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.forms import RerunForm
+from dashboard.views.common import cursor_of, nothing_new, number_parameter, operator, page_of, reporting
+from runs.core.errors import BadInput, Refused
+from runs.core.text import count
+from runs.formats.battery import read_battery
+from runs.formats.gates import gates_as_toml, read_gates
+from runs.models import Correction, Trial
+from runs.queries.corrections import describe, gradings_of, runs_with_same_gates
+from runs.queries.runs import listed_runs
+from runs.queries.trials import trials_with_context
+from runs.queries.workers import live_workers
+from runs.services.corrections import override_trial, undo_correction
+from runs.services.reruns import Rerun, rerun_trials
+from runs.services.rescoring import apply_rescore, obstacle, spread_rescore, try_rescore
+from runs.services.storage import FileStore
+
+UNCHANGED = "No trial would be graded differently by those gates, so there is nothing to try."
+
+
+def fix_gates(request: HttpRequest, pk: int) -> HttpResponse:
+    person, trial = operator(request), get_object_or_404(trials_with_context(), pk=pk)
+    task, problem = trial.graded_task.definition, ""
+    earlier = Correction.objects.filter(pk=number_parameter(request, "from") or 0).first()
+    tried = earlier and earlier.gradings.filter(trial=trial).first()
+    text = request.POST.get("gates") or gates_as_toml((tried.task.definition if tried and tried.task else task).gates)
+    if request.method == "POST":
+        try:
+            fixes = {task.id: task.model_copy(update={"gates": read_gates(request.POST.get("gates", ""))})}
+            sandboxed = settings.SANDBOX_RUNS_FROM_PAGES
+            if rescore := try_rescore(
+                run_id=trial.run_id, fixes=fixes, author=person.name, sandboxed=sandboxed, mends_battery=True
+            ):
+                return redirect(rescore)
+            problem = UNCHANGED
+        except (BadInput, Refused) as error:
+            problem = str(error)
+    context = {"trial": trial, "run": trial.run, "text": text, "problem": problem}
+    return render(request, "corrections/fix_gates.html", context, status=400 if problem else 200)
+
+
+@require_POST
+def rescore_from_file(request: HttpRequest, pk: int) -> HttpResponse:
+    person, run = operator(request), get_object_or_404(listed_runs(), pk=pk, version__battery__isnull=False)
+    with reporting(request):
+        source = read_battery(Path(run.version.source))
+        source.files.commit(FileStore())
+        fixes = {task.id: task for task in source.definitions}
+        sandboxed = settings.SANDBOX_RUNS_FROM_PAGES
+        if rescore := try_rescore(
+            run_id=run.pk, fixes=fixes, author=person.name, sandboxed=sandboxed, mends_battery=True
+        ):
+            return redirect(rescore)
+        messages.warning(request, f"{source.path}: {UNCHANGED}")
+    return redirect(run)
+
+
+def correction(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Correction.objects.select_related("run__version__battery", "undo", "trial__task"), pk=pk)
+    problem, seen = "", cursor_of(request)
+    if request.method == "POST":
+        try:
+            return _apply(request, found)
+        except (BadInput, Refused) as error:
+            problem = str(error)
+    elif seen == found.run.change and found.state == Correction.State.TRYING:
+        return nothing_new()
+    is_rescore, (report,) = found.kind == Correction.Kind.RESCORE, describe([found])
+    gradings = gradings_of([found]).prefetch_related("gate_results", "replaces__gate_results")
+    context = {
+        "correction": found,
+        "run": found.run,
+        "report": report,
+        "page": page_of(request, gradings if is_rescore else report.trials),
+        "new_gates": {g.task.key: gates_as_toml(g.task.definition.gates) for g in gradings_of([found]) if g.task},
+        "obstacle": obstacle(found.run, found) if found.state == Correction.State.TRIED else None,
+        "other_runs": list(runs_with_same_gates(found)) if is_rescore and not report.undone_by else [],
+        "is_stalled": found.state == Correction.State.TRYING and not live_workers().exists(),
+        "problem": problem,
+    }
+    return render(request, "corrections/correction.html", context, status=400 if problem else 200)
+
+
+def _apply(request: HttpRequest, rescore: Correction) -> HttpResponse:
+    person = operator(request)
+    if rescore.state != Correction.State.APPLIED:
+        apply_rescore(rescore=rescore, why=request.POST.get("why", ""), author=person.name)
+    if "spread" in request.POST:
+        others = spread_rescore(
+            rescore=rescore, author=person.name, why=rescore.why, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES
+        )
+        messages.info(request, f"The same gates are being applied to {count(len(others), 'other run')}.")
+    return redirect(rescore.run)
+
+
+@require_POST
+def undo(request: HttpRequest, pk: int) -> HttpResponse:
+    person, found = operator(request), get_object_or_404(Correction, pk=pk)
+    with reporting(request):
+        undo_correction(correction=found, author=person.name, why=request.POST.get("why", ""))
+    return redirect(found.run)
+
+
+@require_POST
+def override(request: HttpRequest, pk: int) -> HttpResponse:
+    person, trial = operator(request), get_object_or_404(Trial, pk=pk)
+    with reporting(request, typed=request.POST.get("why", "")):
+        override_trial(
+            trial=trial, status=request.POST.get("status", ""), why=request.POST.get("why", ""), author=person.name
+        )
+    return redirect(trial)
+
+
+def rerun_task(request: HttpRequest, pk: int) -> HttpResponse:
+    person, trial = operator(request), get_object_or_404(trials_with_context(), pk=pk)
+    form = RerunForm(request.POST if request.method == "POST" else None, trial=trial.origin or trial)
+    if form.is_valid():
+        try:
+            rerun_trials(run_id=trial.run_id, rerun=form.rerun(person.name))
+            return redirect(trial.run)
+        except (BadInput, Refused) as error:
+            form.add_error(None, str(error))
+    return render(
+        request,
+        "corrections/rerun.html",
+        {"form": form, "trial": trial, "run": trial.run},
+        status=400 if form.errors else 200,
+    )
+
+
+@require_POST
+def rerun_by_status(request: HttpRequest, pk: int) -> HttpResponse:
+    person, run = operator(request), get_object_or_404(listed_runs(), pk=pk)
+    statuses = [status for status in request.POST.getlist("status") if status in Trial.Status.values]
+    with reporting(request):
+        rerun_trials(
+            run_id=run.pk, rerun=Rerun(person.name, statuses=statuses, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES)
+        )
+    return redirect(run)

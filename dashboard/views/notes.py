@@ -1,0 +1,43 @@
+"""Comments, flags and search."""
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.views.common import number_parameter, operator, reporting, text_parameter
+from runs.core.errors import BadInput
+from runs.models import Comment, Event, Run
+from runs.queries.search import search
+from runs.services.comments import add_comment, set_flag_cleared
+
+MIN_SEARCH_CHARACTERS = 2
+
+
+@require_POST
+def comment(request: HttpRequest, pk: int) -> HttpResponse:
+    """The address says which trial and event, if any, the comment is on."""
+    person, run, text = operator(request), get_object_or_404(Run, pk=pk), request.POST.get("text", "")
+    trial_id, number = number_parameter(request, "trial"), request.POST.get("event", "")
+    trial = get_object_or_404(run.trials, pk=trial_id) if trial_id else None
+    events = Event.objects.filter(attempt__trial=trial, attempt__number=number_parameter(request, "attempt") or 0)
+    with reporting(request, typed=text):
+        event = events.filter(number=number).first() if number.isdecimal() and len(number) < 10 else None
+        if number and event is None:
+            raise BadInput("This trial has no such event.")
+        return redirect(
+            add_comment(run=run, trial=trial, event=event, author=person.name, text=text, flag="flag" in request.POST)
+        )
+    return redirect(trial or run)
+
+
+@require_POST
+def toggle_flag(request: HttpRequest, pk: int) -> HttpResponse:
+    person, found = operator(request), get_object_or_404(Comment, pk=pk)
+    set_flag_cleared(comment=found, by=person.name, cleared="clear" in request.POST)
+    return redirect(found)
+
+
+def search_page(request: HttpRequest) -> HttpResponse:
+    words = text_parameter(request, "search")
+    found = search(words, number_parameter(request, "before")) if len(words) >= MIN_SEARCH_CHARACTERS else None
+    return render(request, "runs/search.html", {"found": found, "filters": {"search": words}})

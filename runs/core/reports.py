@@ -1,0 +1,245 @@
+"""What commands, exports and the API say about runs. These shapes are public."""
+
+from datetime import datetime
+from typing import Literal, Self
+
+from runs.core.endpoints import ModelSettings
+from runs.core.statistics import Direction, Score
+from runs.core.text import count, listing
+from runs.core.usage import Tally, show_dollars
+from runs.core.values import Frozen, show_duration
+
+
+class Usage(Frozen):
+    """`input` includes `cached`. Null is unknown."""
+
+    input: int | None
+    cached: int | None
+    output: int | None
+    cost_usd: float | None
+
+
+class Spending(Frozen):
+    usage: Usage
+    usage_is_lower_bound: bool
+
+    @classmethod
+    def of(cls, tally: Tally, /, **fields: object) -> Self:
+        return cls.model_validate({"usage": tally.as_json(), "usage_is_lower_bound": bool(tally.cut_calls), **fields})
+
+
+class GateReport(Frozen):
+    name: str
+    passed: bool | None
+    reason: str
+    seconds: float
+
+
+class SessionReport(Spending):
+    id: int
+    name: str
+    parent: int | None
+    attempt: int
+    outcome: str
+    replied: bool
+    tool_calls: int
+    model_seconds: float
+    queue_seconds: float
+
+
+class TrialReport(Spending):
+    id: int
+    path: str
+    task: str
+    number: int
+    track: str | None
+    status: str
+    raw_status: str | None
+    reason: str | None
+    limit: str | None
+    attempts: int
+    seconds: float | None
+    steered: bool
+    rerun_of: int | None
+    # The ids of those that it owes its result to.
+    corrections: list[int]
+    findings: list[str]
+    gates: list[GateReport]
+    sessions: list[SessionReport]
+
+
+class Flip(Frozen):
+    trial: int
+    task: str
+    before: str
+    after: str
+
+
+class GateEdit(Frozen):
+    task: str
+    before: list[str]
+    after: list[str]
+
+
+class CorrectionReport(Frozen):
+    id: int
+    kind: Literal["rescore", "override", "rerun"]
+    author: str
+    why: str
+    at: datetime
+    # What a rerun did differently.
+    changes: list[str]
+    gates: list[GateEdit]
+    trials: list[Flip]
+    undone_by: str | None
+    undone_why: str | None
+
+    @property
+    def flips(self) -> list[Flip]:
+        return [trial for trial in self.trials if trial.before != trial.after]
+
+    @property
+    def summary(self) -> str:
+        moved = listing(dict.fromkeys(f"{flip.task} {flip.before} to {flip.after}" for flip in self.flips))
+        changed = f"Changed {listing(self.changes) or 'nothing'}. " * (self.kind == "rerun")
+        return f"{changed}{count(len(self.trials), 'trial')}: {moved or 'no result moved'}."
+
+
+class FindingReport(Frozen):
+    run: int
+    trial: int
+    task: str
+    name: str
+    sentence: str
+    fix: str
+    events: list[int]
+
+
+class CommentReport(Frozen):
+    id: int
+    run: int
+    trial: int | None
+    task: str | None
+    event: int | None
+    author: str
+    text: str
+    flagged: bool
+    at: datetime
+
+
+class Statistics(Frozen):
+    """From each trial's first result under the current gates, without overrides or reruns of failures."""
+
+    passed: int
+    scored: int
+    trials: int
+    pass_rate: float | None
+    interval: tuple[float, float] | None
+    mean_reward: float | None
+    pass_at_k: dict[int, float]
+    pass_all_k: dict[int, float]
+    flaky: list[str]
+
+
+class RunSummary(Spending):
+    id: int
+    path: str
+    status: str
+    stop_reason: str | None
+    started_by: str
+    created_at: datetime
+    battery: str | None
+    battery_version: str
+    agent: str
+    snapshot: str
+    harness: str
+    model: str
+    endpoint: str
+    settings: ModelSettings
+    scripted_model: bool
+    sandboxed: bool
+    passed: int
+    failed: int
+    errors: int
+    unscored: int
+    raw_passed: int
+    raw_scored: int
+    rescored_passed: int
+    rescored_scored: int
+    # Such as "11/16 raw, 14/16 rescored, 15/16 with reruns".
+    score: str
+
+
+class RunReport(RunSummary):
+    trials: list[TrialReport]
+    # Trials whose results a rerun has replaced, and reruns that replaced nothing.
+    superseded: list[TrialReport]
+    corrections: list[CorrectionReport]
+    statistics: Statistics
+    findings: list[FindingReport]
+    comments: list[CommentReport]
+
+
+class Difference(Frozen):
+    what: str
+    baseline: str
+    candidate: str
+
+
+class TaskComparison(Frozen):
+    task: str
+    change: Literal["broken", "fixed", "unchanged", "not comparable"]
+    why: str
+    baseline: Score
+    candidate: Score
+    # A trial of each side that shows the change.
+    baseline_trial: int | None
+    candidate_trial: int | None
+
+
+class Figure(Frozen):
+    """For one pass through the comparable tasks."""
+
+    what: str
+    baseline: float | None
+    candidate: float | None
+    ratio: float | None
+
+    def shown(self, value: float | None) -> str:
+        if value is None:
+            return "unknown"
+        plain = f"{value:,.0f}" if self.what == "tokens" else f"{value:,.1f}".removesuffix(".0")
+        return show_duration(value) if self.what == "time" else show_dollars(value) if self.what == "cost" else plain
+
+    @property
+    def shown_ratio(self) -> str:
+        return "" if self.ratio is None else f"{self.ratio:.2f}\N{MULTIPLICATION SIGN}"
+
+    @property
+    def both_shown(self) -> tuple[str, str]:
+        return self.shown(self.baseline), self.shown(self.candidate)
+
+
+class Comparison(Frozen):
+    baseline: int
+    candidate: int
+    verdict: Direction
+    sentence: str
+    interleaved: bool
+    p_better: float
+    p_worse: float
+    fixed: list[str]
+    broken: list[str]
+    not_comparable: list[str]
+    tasks: list[TaskComparison]
+    figures: list[Figure]
+    differences: list[Difference]
+
+
+def score_in_words(passed: int, scored: int, word: str = "passed") -> str:
+    return f"{passed}/{scored} {word}" if scored else "no score" + ("" if word == "passed" else f" {word}")
+
+
+def apart_in_words(errors: int, unscored: int) -> list[str]:
+    """What stands beside a score and never inside it."""
+    return [count(errors, "error")] * bool(errors) + [f"{unscored} unscored"] * bool(unscored)

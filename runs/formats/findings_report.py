@@ -1,0 +1,133 @@
+"""The report on a run that people read and publish, in Markdown."""
+
+from collections.abc import Iterator
+
+from runs.core.markdown import plain, table
+from runs.core.reports import CorrectionReport, RunReport, Spending, Statistics, TrialReport
+from runs.core.usage import show_dollars
+from runs.core.values import show_duration
+
+
+def as_markdown(run: RunReport) -> str:
+    numbers = {correction.id: number for number, correction in enumerate(run.corrections, start=1)}
+    sections = {
+        "Set-up": [_setup(run)],
+        "Scoreboard": [_scoreboard(run, numbers), *_statistics(run.statistics)],
+        **{
+            title: [part for c in run.corrections if c.kind in kinds for part in _correction(c, numbers[c.id])]
+            for title, kinds in (("Rescores and overrides", ("rescore", "override")), ("Reruns", ("rerun",)))
+        },
+        "Findings": [
+            table(
+                ["Task", "Finding", "What happened", "Suggested fix"],
+                [(f.task, f.name, f.sentence, f.fix) for f in run.findings],
+            )
+        ]
+        * bool(run.findings),
+        "Comments": list(_comments(run)),
+    }
+    state = "" if run.status == "finished" else f" The run is {run.status}."
+    parts = [
+        f"# {plain(run.battery or 'Session')}, run {run.id}",
+        f"**{run.score}.**{state} {plain(run.stop_reason or '')}".strip(),
+    ]
+    for title, content in sections.items():
+        parts += [f"## {title}", *(content or ["None."])]
+    return "\n\n".join(parts) + "\n"
+
+
+def _setup(run: RunReport) -> str:
+    settings = ", ".join(f"{key} {value}" for key, value in run.settings.model_dump(exclude_none=True).items())
+    rows = {
+        "Battery version": run.battery_version[:10],
+        "Agent": f"{run.agent}, snapshot {run.snapshot[:10]}",
+        "Harness": run.harness,
+        "Model": run.model + " (scripted model)" * run.scripted_model,
+        "Endpoint": run.endpoint,
+        "Model settings": settings or "the provider's defaults",
+        "Sandbox": "on" if run.sandboxed else "off",
+        "Started": f"{run.created_at:%Y-%m-%d %H:%M} UTC by {run.started_by}",
+        "Tokens, in all attempts and reruns": _tokens(run),
+        "Cost": _cost(run),
+    }
+    return table(["Item", "Value"], rows.items())
+
+
+def _scoreboard(run: RunReport, numbers: dict[int, int]) -> str:
+    by_id = {trial.id: trial for trial in (*run.trials, *run.superseded)}
+    kinds = {correction.id: correction.kind for correction in run.corrections}
+    has_repeats = any(trial.number > 1 for trial in run.trials)
+
+    def row(trial: TrialReport) -> list[object]:
+        marks = [f"{kinds[key]} {numbers[key]}" for key in trial.corrections]
+        marks += [f"{trial.limit} limit"] * bool(trial.limit) + ["steered"] * trial.steered
+        return [
+            trial.task + f" #{trial.number}" * has_repeats,
+            trial.track or "",
+            by_id[trial.rerun_of or trial.id].raw_status or "",
+            trial.status + (f" ({', '.join(marks)})" if marks else ""),
+            f"{sum(bool(gate.passed) for gate in trial.gates)}/{len(trial.gates)}" if trial.gates else "",
+            "" if trial.seconds is None else show_duration(trial.seconds),
+            _tokens(trial),
+            _cost(trial),
+            trial.reason or "",
+        ]
+
+    return table(["Task", "Track", "Raw", "Now", "Gates", "Time", "Tokens", "Cost", "Why"], map(row, run.trials))
+
+
+def _statistics(figures: Statistics) -> Iterator[str]:
+    if figures.pass_rate is None or figures.interval is None:
+        return
+    low, high = figures.interval
+    of_all = f" That is {figures.passed}/{figures.trials} of all trials." if figures.trials > figures.scored else ""
+    yield (
+        f"Without overrides or reruns of failures, {figures.passed}/{figures.scored} passed: {figures.pass_rate:.0%}, "
+        f"with a 95% interval of {low:.0%} to {high:.0%}.{of_all} Mean reward: {figures.mean_reward:.2f}."
+    )
+    if len(figures.pass_at_k) > 1:
+        yield table(
+            ["k", "pass@k", "pass^k"],
+            [(k, f"{p:.2f}", f"{figures.pass_all_k[k]:.2f}") for k, p in figures.pass_at_k.items()],
+        )
+    if figures.flaky:
+        yield f"Flaky tasks: {plain(', '.join(figures.flaky))}."
+
+
+def _correction(correction: CorrectionReport, number: int) -> Iterator[str]:
+    yield f"### {correction.kind.capitalize()} {number}" + " (undone)" * bool(correction.undone_by)
+    yield f"By {plain(correction.author)} on {correction.at:%Y-%m-%d}" + (
+        f": {plain(correction.why)}" if correction.why else "."
+    )
+    if correction.undone_by:
+        yield f"Undone by {plain(correction.undone_by)}" + (
+            f": {plain(correction.undone_why)}" if correction.undone_why else "."
+        )
+    if correction.kind == "rerun":
+        yield f"Changed: {plain('; '.join(correction.changes) or 'nothing')}."
+    if correction.gates:
+        yield table(
+            ["Task", "Gates before", "Gates after"],
+            [(g.task, "; ".join(g.before), "; ".join(g.after)) for g in correction.gates],
+        )
+    yield table(["Task", "Trial", "Before", "After"], [(t.task, t.trial, t.before, t.after) for t in correction.trials])
+
+
+def _comments(run: RunReport) -> Iterator[str]:
+    for comment in run.comments:
+        subject = f"{comment.task}{f', event {comment.event}' if comment.event else ''}" if comment.task else "the run"
+        flag = "**Flag.** " * comment.flagged
+        yield f"- {flag}On {plain(subject)}, by {plain(comment.author)}: {plain(comment.text)}"
+
+
+def _tokens(row: Spending) -> str:
+    usage = row.usage
+    if usage.input is None or usage.output is None:
+        return "unknown"
+    return f"{'≥' * row.usage_is_lower_bound}{usage.input + usage.output:,}"
+
+
+def _cost(row: Spending) -> str:
+    return (
+        "unknown" if row.usage.cost_usd is None else "≥" * row.usage_is_lower_bound + show_dollars(row.usage.cost_usd)
+    )

@@ -1,0 +1,50 @@
+"""A task's gates as the TOML that people edit on a page, and paste back into battery.toml."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import tomli_w
+from pydantic import Field
+
+from runs.core.errors import BadInput
+from runs.core.gates import Gate
+from runs.core.values import Frozen
+from runs.formats.battery_schema import repeated
+from runs.formats.toml import parse_toml, validate
+
+SOURCE = "The gates"
+MAX_CHARACTERS = 200_000
+
+
+class _Gates(Frozen):
+    gate: Annotated[tuple[Gate, ...], Field(min_length=1)]
+
+
+def gates_as_toml(gates: Sequence[Gate]) -> str:
+    blocks = []
+    for gate in gates:
+        keys = gate.model_dump(mode="json", exclude_defaults=True)
+        blocks.append("[[task.gate]]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in keys.items()))
+    return "\n".join(blocks)
+
+
+def read_gates(text: str) -> tuple[Gate, ...]:
+    if len(text) > MAX_CHARACTERS:
+        raise BadInput(f"{SOURCE} may have at most {MAX_CHARACTERS:,} characters.")
+    data = parse_toml(text.removeprefix("\ufeff"), SOURCE)
+    inner = data.get("task") if data.keys() == {"task"} else None
+    gates = validate(_Gates, inner if isinstance(inner, dict) else data, SOURCE).gate
+    if names := repeated(gate.name for gate in gates):
+        raise BadInput(f'{SOURCE}: duplicate gate name "{names[0]}". Rename one.')
+    return gates
+
+
+def _value(value: object) -> str:
+    """On one line, and with patterns in single quotes, as people write them."""
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{key} = {_value(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return _value(value[0]) if len(value) == 1 else f"[{', '.join(map(_value, value))}]"
+    if isinstance(value, str) and "\\" in value and "'" not in value and value.isprintable():
+        return f"'{value}'"
+    return tomli_w.dumps({"v": value}).removeprefix("v = ").rstrip("\n")

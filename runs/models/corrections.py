@@ -1,0 +1,49 @@
+from django.db import models
+
+from runs.models.runs import Run, Trial
+
+
+class Correction(models.Model):
+    """A rescore, an override or a rerun. It changes no earlier row: a trial's result is derived from all of them."""
+
+    class Kind(models.TextChoices):
+        RESCORE = "rescore"
+        OVERRIDE = "override"
+        RERUN = "rerun"
+
+    class State(models.TextChoices):
+        # A rescore's gates are running, or have run and wait for a decision.
+        TRYING = "trying"
+        TRIED = "tried"
+        APPLIED = "applied"
+
+    run = models.ForeignKey(Run, models.CASCADE, related_name="corrections")
+    kind = models.CharField(max_length=16, choices=Kind)
+    state = models.CharField(max_length=16, choices=State, default=State.APPLIED)
+    author = models.CharField(max_length=200)
+    # A rescore that has its reason from the start is applied as soon as it has been tried.
+    why = models.TextField(blank=True)
+    sandboxed = models.BooleanField(default=True)
+    # The run's `edits` when a rescore was tried. If they have moved on, what it showed may no longer hold.
+    tried_at_edit = models.PositiveIntegerField(default=0)
+    # Its gates were edited on a page, so the stored battery gets them too.
+    mends_battery = models.BooleanField(default=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    # For an override.
+    trial = models.ForeignKey(Trial, models.CASCADE, null=True, related_name="overrides")
+    status_before = models.CharField(max_length=16, blank=True)
+    status = models.CharField(max_length=16, blank=True)
+
+    class Meta:
+        ordering = ["id"]
+
+    def get_absolute_url(self) -> str:
+        return f"/corrections/{self.pk}/"
+
+
+class Undo(models.Model):
+    correction = models.OneToOneField(Correction, models.CASCADE, related_name="undo")
+    author = models.CharField(max_length=200)
+    why = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)

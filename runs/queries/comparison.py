@@ -1,0 +1,129 @@
+"""The results that statistics may use, and the comparison of two runs."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from django.db.models import Count, Q
+
+from runs.core.comparison import Plan, Result, Results, Side, compare, total_of
+from runs.core.errors import BadInput
+from runs.core.reports import Comparison, Difference
+from runs.core.text import listing
+from runs.core.usage import TALLY_FIELDS, Tally
+from runs.core.values import show_duration
+from runs.models import Attempt, Pairing, Run, Session, Task, Trial
+
+
+def fair_results(run: Run, with_children: bool = False) -> Results:
+    return fair_results_of([run], with_children)[run.pk]
+
+
+def fair_results_of(runs: Sequence[Run], with_children: bool = False) -> dict[int, Results]:
+    children = _children(runs) if with_children else {}
+    results: dict[int, defaultdict[str, list[Result]]] = {run.pk: defaultdict(list) for run in runs}
+    trials = Trial.objects.filter(run__in=runs, is_fair=True).order_by("task__position", "number")
+    columns = ("id", "number", "graded_status", "graded_task__gates_digest", "agent_seconds", *TALLY_FIELDS)
+    for run, key, trial, number, status, digest, seconds, *used in trials.values_list("run", "task__key", *columns):
+        results[run][key].append(
+            Result(trial, number, status or "queued", digest, seconds, Tally(*used), *children.get(trial, (0, 0)))
+        )
+    return {run: dict(each) for run, each in results.items()}
+
+
+def compare_runs(baseline: Run, candidate: Run) -> Comparison:
+    if baseline.pk == candidate.pk:
+        raise BadInput(f"That is run {baseline.pk} on both sides. Choose two runs.")
+    results, pairing = fair_results_of([baseline, candidate], with_children=True), pairing_of(baseline, candidate)
+    plan = Plan(pairing.rounds, pairing.state == Pairing.State.CANCELLED) if pairing else None
+    before, after = (Side(run.pk, results[run.pk], _setup(run)) for run in (baseline, candidate))
+    comparison = compare(before, after, plan)
+    return comparison.model_copy(
+        update={"differences": comparison.differences + _task_differences(baseline, candidate)}
+    )
+
+
+def pairing_of(baseline: Run, candidate: Run) -> Pairing | None:
+    return baseline.pairing if baseline.pairing_id and baseline.pairing_id == candidate.pairing_id else None
+
+
+def tasks_to_settle(comparison: Comparison) -> list[str]:
+    """Those that moved, or else all that can be compared."""
+    return comparison.broken + comparison.fixed or [
+        task.task for task in comparison.tasks if task.change == "unchanged"
+    ]
+
+
+def round_estimate(runs: Sequence[Run], tasks: Sequence[str], rounds: int) -> dict[str, float | None]:
+    """The tokens and cost of so many rounds of these tasks, going by what they took in these runs."""
+    results = fair_results_of(runs).values()
+    sums = {what: [total_of(what, each, tasks) for each in results] for what in ("tokens", "cost")}
+    return {what: None if None in sides else rounds * sum(filter(None, sides)) for what, sides in sums.items()}
+
+
+def _children(runs: Sequence[Run]) -> dict[int, tuple[int, int]]:
+    children = Session.objects.filter(
+        attempt__trial__run__in=runs, attempt__state=Attempt.State.DECIDED, parent__isnull=False
+    )
+    counts = (
+        children.order_by()
+        .values_list("attempt__trial")
+        .annotate(Count("id"), done=Count("id", filter=Q(outcome="finished")))
+    )
+    return {trial: (spawned, finished) for trial, spawned, finished in counts}
+
+
+def _setup(run: Run) -> dict[str, str]:
+    settings = {name.replace("_", " "): value for name, value in run.model_choice.settings}
+    return {
+        "battery": f"{run.title} {run.version.digest[:10]}",
+        "agent": run.revision.agent.name,
+        "snapshot": run.revision.snapshot_id[:10],
+        "harness": run.harness,
+        "model": run.model_name,
+        "endpoint": run.model["url"],
+        **{name: "not set" if value is None else str(value) for name, value in settings.items()},
+        "other models": ", ".join(f"{tier} {model}" for tier, model in run.tier_choices.items()) or "none",
+        "trials at once": str(run.parallel),
+        "sandbox": "on" if run.sandboxed else "off",
+    }
+
+
+def _task_differences(baseline: Run, candidate: Run) -> list[Difference]:
+    """Tasks that differ in the same way are named together."""
+    before, after = _task_setups(baseline), _task_setups(candidate)
+    shared = [key for key in before if key in after]
+    groups: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for key in shared:
+        for what, words in before[key].items():
+            if (other := after[key].get(what, words)) != words:
+                groups[what, words, other].append(key)
+    return [
+        Difference(
+            what=what if len(keys) == len(shared) else f"{what} of {listing(keys)}", baseline=words, candidate=other
+        )
+        for (what, words, other), keys in groups.items()
+    ]
+
+
+def _task_setups(run: Run) -> dict[str, dict[str, str]]:
+    firsts = run.trials.filter(is_fair=True, number=1).select_related("graded_task")
+    return {
+        trial.graded_task.key: _words(trial.graded_task, (trial.limits | trial.delegation).items()) for trial in firsts
+    }
+
+
+def _words(task: Task, terms: Iterable[tuple[str, object]]) -> dict[str, str]:
+    spec = task.spec
+    words = {
+        key: show_duration(value) if key.endswith("timeout") and isinstance(value, float | int) else str(value).lower()
+        for key, value in terms
+    }
+    words |= {
+        "gates": task.gates_digest[:10],
+        "fixture": (spec["fixture"] or "none")[:10],
+        "prompt": " ".join(spec["prompts"]),
+    }
+    return words | {
+        key: str(spec[key] or "none").lower() if key == "autonomous" else str(spec[key] or "none")
+        for key in ("setup", "autonomous", "goal", "hosts")
+    }

@@ -1,0 +1,91 @@
+"""Rescores, overrides and reruns, with what each changed."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from django.db.models import QuerySet
+
+from runs.core import batteries
+from runs.core.reports import CorrectionReport, Flip, GateEdit
+from runs.models import Attempt, Correction, Run, Task, Trial
+
+
+def applied_corrections(run: Run) -> list[CorrectionReport]:
+    """Undone ones too, oldest first. A correction's place in this list is its footnote's number."""
+    return (
+        describe(list(run.corrections.filter(state=Correction.State.APPLIED).select_related("undo", "trial__task")))
+        if run.edits
+        else []
+    )
+
+
+def describe(corrections: Sequence[Correction]) -> list[CorrectionReport]:
+    flips: defaultdict[int | None, list[Flip]] = defaultdict(list)
+    edits: defaultdict[int | None, dict[str, GateEdit]] = defaultdict(dict)
+    changes: defaultdict[int | None, dict[str, None]] = defaultdict(dict)
+    for grading in gradings_of(corrections):
+        key, before = grading.trial.task.key, grading.replaces.verdict if grading.replaces else ""
+        flips[grading.rescore_id].append(Flip(trial=grading.trial_id, task=key, before=before, after=grading.verdict))
+        if grading.task and key not in edits[grading.rescore_id]:
+            edits[grading.rescore_id][key] = gate_edit(grading.replaced_task, grading.task)
+    for trial in Trial.objects.filter(rerun__in=corrections).select_related("task").order_by("id"):
+        flips[trial.rerun_id].append(
+            Flip(
+                trial=trial.pk, task=trial.task.key, before=trial.status_before, after=trial.raw_status or trial.status
+            )
+        )
+        changes[trial.rerun_id] |= dict.fromkeys(trial.changes)
+    for each in corrections:
+        if each.trial:
+            flips[each.pk].append(
+                Flip(trial=each.trial.pk, task=each.trial.task.key, before=each.status_before, after=each.status)
+            )
+    return [_report(c, flips[c.pk], list(edits[c.pk].values()), list(changes[c.pk])) for c in corrections]
+
+
+def gradings_of(corrections: Sequence[Correction]) -> QuerySet[Attempt]:
+    decided = Attempt.objects.filter(rescore__in=corrections, state=Attempt.State.DECIDED)
+    return decided.select_related("task", "trial__task", "replaces__task").order_by("trial_id")
+
+
+def gate_edit(old: Task, new: Task) -> GateEdit:
+    """Only what differs."""
+    before, after = (
+        [f"{gate.name}: {gate.describe()}" for gate in spec.gates]
+        + [f"hidden files {(spec.hidden or 'none')[:10]}", f"requirements: {', '.join(spec.requirements) or 'none'}"]
+        for spec in (old.definition, new.definition)
+    )
+    return GateEdit(
+        task=new.key,
+        before=[line for line in before if line not in after],
+        after=[line for line in after if line not in before],
+    )
+
+
+def runs_with_same_gates(rescore: Correction) -> dict[int, dict[str, batteries.Task]]:
+    """The battery's other ended runs that still have the gates that this rescore replaced, each with its fixes."""
+    fixes = {(g.task.key, g.replaced_task.gates_digest): g.task for g in gradings_of([rescore]) if g.task}
+    others = Trial.objects.filter(
+        run__version__battery=rescore.run.version.battery_id,
+        run__open_trials=0,
+        task__key__in={key for key, _ in fixes},
+        gates_passed__isnull=False,
+    ).exclude(run=rescore.run_id)
+    found: dict[int, dict[str, batteries.Task]] = {}
+    for run_id, key, digest in others.values_list("run_id", "task__key", "graded_task__gates_digest").distinct():
+        if (fix := fixes.get((key, digest))) and fix.gates_digest != digest:
+            found.setdefault(run_id, {})[key] = fix.definition
+    return dict(sorted(found.items()))
+
+
+def _report(correction: Correction, flips: list[Flip], gates: list[GateEdit], changes: list[str]) -> CorrectionReport:
+    undo = getattr(correction, "undo", None)
+    facts = {
+        "id": correction.pk,
+        "kind": correction.kind,
+        "author": correction.author,
+        "why": correction.why,
+        "at": correction.created_at,
+    }
+    undone = {"undone_by": undo and undo.author, "undone_why": undo and undo.why}
+    return CorrectionReport.model_validate(facts | undone | {"trials": flips, "gates": gates, "changes": changes})

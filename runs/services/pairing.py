@@ -1,0 +1,90 @@
+"""Paired comparisons: fresh trials of two set-ups, interleaved, with a fixed number of rounds and early stopping."""
+
+import random
+from collections.abc import Sequence
+
+from django.db import transaction
+
+from runs.core.comparison import paired_look
+from runs.core.errors import BadInput, Refused
+from runs.core.statistics import MAX_ROUNDS
+from runs.models import Pairing, Run, Trial
+from runs.queries.comparison import compare_runs, fair_results, tasks_to_settle
+from runs.services import ledger
+from runs.services.dispatch import offer_work
+from runs.services.launch import Launch, Setup, create_run
+
+
+def settle_by_pairing(
+    *, baseline: Run, candidate: Run, author: str, rounds: int = MAX_ROUNDS, sandboxed: bool = True, profile: str = ""
+) -> Pairing:
+    """Try each run's set-up afresh on the tasks that moved. Those are named before any new trial has run."""
+    if not 1 <= rounds <= MAX_ROUNDS:
+        raise BadInput(f"A paired comparison has from 1 to {MAX_ROUNDS} rounds.")
+    targets = tasks_to_settle(compare_runs(baseline, candidate))
+    if not targets:
+        raise Refused("No task was scored in both runs by the same gates. Rescore one run so that they agree.")
+    launch = Launch(
+        author, trials=rounds, parallel=min(baseline.parallel, candidate.parallel), sandboxed=sandboxed, profile=profile
+    )
+    with transaction.atomic():
+        pairing = _pair([_afresh(run, targets, launch) for run in (baseline, candidate)], rounds)
+    advance_pairing(pairing_id=pairing.pk)
+    return pairing
+
+
+def advance_pairing(*, pairing_id: int) -> None:
+    """Let the next trials go, or end it. Safe to call at any time."""
+    with transaction.atomic():
+        pairing = Pairing.objects.select_for_update().get(pk=pairing_id)
+        if pairing.state != Pairing.State.RUNNING:
+            return
+        with ledger.writing(pairing.baseline_id) as baseline, ledger.writing(pairing.candidate_id) as candidate:
+            pairing.state = _next_state(pairing, [baseline, candidate])
+        pairing.save(update_fields=["state"])
+    offer_work()
+
+
+def _afresh(run: Run, targets: Sequence[str], launch: Launch) -> Run:
+    trials = run.trials.filter(is_fair=True, task__key__in=targets).select_related("graded_task").order_by("id")
+    tasks = {trial.graded_task.key: trial.graded_task for trial in trials}
+    return create_run(
+        run.version, list(tasks.values()), Setup(run.revision, run.model_choice, run.tier_choices), launch
+    )
+
+
+def _pair(runs: Sequence[Run], rounds: int) -> Pairing:
+    pairing = Pairing.objects.create(baseline=runs[0], candidate=runs[1], rounds=rounds)
+    Run.objects.filter(pk__in=[run.pk for run in runs]).update(pairing=pairing)
+    # A provider's drift then falls on both sides alike.
+    trials = sorted(
+        Trial.objects.filter(run__in=runs).only("number"), key=lambda trial: (trial.number, random.random())
+    )
+    for turn, trial in enumerate(trials):
+        trial.turn = turn
+    Trial.objects.bulk_update(trials, ["turn"], batch_size=500)
+    return pairing
+
+
+def _next_state(pairing: Pairing, runs: Sequence[Run]) -> str:
+    if stopped := next((run for run in runs if run.stop_reason), None):
+        for run in (run for run in runs if run.is_open):
+            ledger.stop(run, Trial.Status.UNSCORED, stopped.stop_reason)
+        return Pairing.State.CANCELLED
+    trials = Trial.objects.filter(run__in=runs, status__in=Trial.OPEN)
+    held = trials.filter(turn__isnull=False).order_by("turn")
+    going = list(trials.filter(turn=None).values_list("number", flat=True))
+    first = held.first()
+    if not going and (
+        first is None or paired_look(fair_results(runs[0]), fair_results(runs[1]), pairing.rounds).is_final
+    ):
+        held.delete()
+        for run in runs:
+            ledger.recount(run)
+        return Pairing.State.FINISHED
+    # A round starts only when the one before it has been looked at.
+    due = held.filter(number=going[0] if going else first.number if first else 0)
+    for trial in due[: max(0, runs[0].parallel - len(going))]:
+        trials.filter(pk=trial.pk).update(turn=None)
+        ledger.release(next(run for run in runs if run.pk == trial.run_id))
+    return Pairing.State.RUNNING

@@ -1,0 +1,137 @@
+"""Trying other gates on stored workspaces, and applying what they find. No model is called."""
+
+from collections.abc import Mapping
+
+from runs.core import batteries
+from runs.core.attempts import AttemptResult, Regrading
+from runs.core.errors import BadInput, Refused
+from runs.core.gates import TraceGate
+from runs.models import Attempt, Correction, Run, Trial
+from runs.queries.corrections import runs_with_same_gates
+from runs.queries.traces import full_trace
+from runs.services import ledger
+from runs.services.batteries import derived_task
+from runs.services.corrections import checked_reason, derive_results, mend_battery, require_settled
+from runs.services.dispatch import offer_work
+
+Fixes = Mapping[str, batteries.Task]
+
+
+def try_rescore(
+    *,
+    run_id: int,
+    fixes: Fixes,
+    author: str,
+    why: str | None = None,
+    sandboxed: bool = True,
+    mends_battery: bool = False,
+) -> Correction | None:
+    """Grade every trial of these tasks again, by their gates and hidden files. With `why`, apply the result too.
+
+    None if no trial that has been graded would get other gates.
+    """
+    why = "" if why is None else checked_reason(why)
+    with ledger.writing(run_id) as run:
+        require_settled(run)
+        trials = run.trials.filter(task__key__in=list(fixes)).select_related("task", "graded_task")
+        if not trials:
+            raise BadInput(f"Run {run_id} has none of that battery's tasks.")
+        # A trial whose gates never ran has no finished work to grade. A gate that could not run may be able to now.
+        stale = [t for t in trials if t.gates_passed is not None and _needs_grading(t, fixes[t.task.key])]
+        if not stale:
+            return None
+        facts = {
+            "author": author,
+            "why": why,
+            "sandboxed": sandboxed,
+            "tried_at_edit": run.edits,
+            "mends_battery": mends_battery,
+        }
+        rescore = run.corrections.create(kind=Correction.Kind.RESCORE, state=Correction.State.TRYING, **facts)
+        tasks = {old: derived_task(old, old.definition.graded_like(fixes[old.key])) for old in {t.task for t in stale}}
+        Attempt.objects.bulk_create(
+            Attempt(trial=trial, number=0, rescore=rescore, task=tasks[trial.task], replaces_id=trial.graded_by_id)
+            for trial in stale
+        )
+    offer_work()
+    return rescore
+
+
+def apply_rescore(*, rescore: Correction, why: str, author: str) -> None:
+    why = checked_reason(why)
+    with ledger.writing(rescore.run_id) as run:
+        rescore.refresh_from_db()
+        if problem := obstacle(run, rescore):
+            raise Refused(problem)
+        rescore.author, rescore.why = author, why
+        _apply(run, rescore)
+
+
+def spread_rescore(*, rescore: Correction, author: str, why: str, sandboxed: bool = True) -> list[Correction]:
+    """Apply the same gates to the battery's other runs that were graded by the ones that it replaced."""
+    started = (
+        try_rescore(run_id=run_id, fixes=fixes, author=author, why=why, sandboxed=sandboxed)
+        for run_id, fixes in runs_with_same_gates(rescore).items()
+    )
+    return [correction for correction in started if correction]
+
+
+def obstacle(run: Run, rescore: Correction) -> str | None:
+    """Why a rescore cannot be applied."""
+    if rescore.state != Correction.State.TRIED:
+        return (
+            "Its gates are still running."
+            if rescore.state == Correction.State.TRYING
+            else "It has been applied already."
+        )
+    if run.is_open or rescore.tried_at_edit != run.edits:
+        return "The run has been corrected or rerun since these gates were tried. Try them again."
+    broken = (
+        rescore.gradings.filter(state=Attempt.State.DECIDED, verdict="error").exclude(replaces__verdict="error").first()
+    )
+    return (
+        f"The new gates could not judge {broken.trial.task.key}, so nothing was changed. {broken.reason}"
+        if broken
+        else None
+    )
+
+
+def load_regrading(attempt: Attempt) -> Regrading:
+    """A gate that has not changed keeps its result, so a flaky one cannot flip under cover of another's fix."""
+    assert attempt.task and attempt.replaces
+    original, new = attempt.trial.attempts.get(state=Attempt.State.DECIDED), attempt.task.definition
+    has_same_files = new.graded_like(attempt.replaced_task.definition).model_copy(update={"gates": new.gates}) == new
+    kept = [result.outcome for result in attempt.replaces.gate_results.exclude(status="error")]
+    trace = full_trace(original) if any(isinstance(gate, TraceGate) for gate in new.gates) else None
+    return Regrading(original.start_tree, original.final_tree, tuple(kept if has_same_files else ()), trace)
+
+
+def conclude_grading(run: Run, attempt: Attempt, result: AttemptResult) -> None:
+    """Call inside `ledger.writing`, once the attempt's own row has been saved."""
+    rescore, trial = attempt.rescore, attempt.trial
+    assert rescore is not None
+    if attempt.state != Attempt.State.DECIDED:
+        Attempt.objects.create(trial=trial, number=0, rescore=rescore, task=attempt.task, replaces=attempt.replaces)
+        return
+    original = trial.attempts.get(state=Attempt.State.DECIDED)
+    if result.status == "fail" and original.verdict == "error" and not original.gate_results.filter(status="error"):
+        # The provider was in doubt, and better gates do not remove that.
+        attempt.verdict, attempt.reason = original.verdict, original.reason
+        attempt.save(update_fields=["verdict", "reason"])
+    if not rescore.gradings.filter(state__in=Attempt.OPEN).exists():
+        rescore.state = Correction.State.TRIED
+        if rescore.why and not obstacle(run, rescore):
+            _apply(run, rescore)
+        rescore.save()
+
+
+def _needs_grading(trial: Trial, fix: batteries.Task) -> bool:
+    current = trial.graded_task.definition
+    return current.graded_like(fix) != current or trial.graded_status == "error"
+
+
+def _apply(run: Run, rescore: Correction) -> None:
+    rescore.state = Correction.State.APPLIED
+    rescore.save()
+    mend_battery(rescore)
+    derive_results(run, run.trials.filter(all_attempts__rescore=rescore).distinct())
