@@ -61,6 +61,7 @@ function markMatches() {
 markMatches();
 
 let wasAtEnd = false;
+let scrolled = [];
 let isPressing = false;
 document.addEventListener("pointerdown", () => (isPressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) document.addEventListener(name, () => (isPressing = false));
@@ -74,6 +75,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   if (isPressing || (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true)))) {
     event.detail.shouldSwap = false;
   }
+  scrolled = [...document.querySelectorAll(".bounded")].map((part) => [part.id, part.scrollTop]);
   const atBottom = innerHeight + scrollY >= document.documentElement.scrollHeight - 40;
   wasAtEnd = target.matches(".more") && target.querySelector(".status") !== null && scrollY > 0 && atBottom;
 });
@@ -81,6 +83,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 document.addEventListener("htmx:afterSwap", () => {
   count();
   markMatches();
+  for (const [id, top] of scrolled) document.getElementById(id)?.scrollTo(0, top);
   if (wasAtEnd) scrollTo(0, document.documentElement.scrollHeight);
   wasAtEnd = false;
 });

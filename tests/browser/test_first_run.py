@@ -31,7 +31,8 @@ def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gat
     expect(page.locator("#summary")).to_contain_text("15/16 passed")
     expect(page.locator("#chart .scatterlayer .point")).to_have_count(16)
     expect(page.locator("#poll[hx-get]")).to_have_count(0)
-    assert page.evaluate("window.neverReloaded && document.documentElement.scrollHeight <= innerHeight")
+    expect(page.locator("#trials tr").last).to_be_in_viewport(ratio=0.99)
+    assert page.evaluate("window.neverReloaded")
     screenshot("scoreboard")
 
     for _ in range(16):
