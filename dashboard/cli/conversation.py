@@ -71,6 +71,7 @@ def deliver(run: Run, action: ev.Action, text: str = "", name: str | None = None
 
 def _keyboard() -> queue.Queue[str] | None:
     if not sys.stdin.isatty():
+        output.note("Input is read only from a terminal. `tackroom send` sends a message from a script.")
         return None
     lines: queue.Queue[str] = queue.Queue()
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
-from runs.core.events import Event, GatesTried, LimitReached, Prompt
+from runs.core.events import Event, GatesTried, Instructed, LimitReached, Prompt
 from runs.core.text import count, listing, one_line
 from runs.core.traces import Step, Thread, Trace
 
@@ -118,16 +118,27 @@ def _read_only_child_asked_to_act(evidence: Evidence) -> Found:
 
 
 def _unused_delegation(evidence: Evidence) -> Found:
-    """Abandoned children have a finding of their own."""
+    """Abandoned children have a finding of their own. A parent that a limit or a person stopped did not go on."""
     unused: list[Thread] = []
     for parent in evidence.trace.threads.values():
-        children = [child for child in parent.children if child.outcome != "abandoned"]
-        last_turn = parent.last_turn
-        if parent.end and not any(event.number < last_turn for child in parent.children for event in _results(child)):
-            unused += children
+        results = [event for child in parent.children for event in _results(child)]
+        if parent.end is None or (results and parent.turns_after(min(results, key=lambda event: event.number))):
+            continue
+        unused += [
+            child
+            for child in parent.children
+            if child.outcome != "abandoned"
+            and not _was_cancelled_by_person(child, parent)
+            and (parent.outcome == "finished" or (child.end and parent.turns_after(child.end)))
+        ]
     if not unused:
         return None
     return f"The parent went on without any result from {_names(unused)}.", [child.events[0] for child in unused]
+
+
+def _was_cancelled_by_person(child: Thread, parent: Thread) -> bool:
+    actions = [order.action for thread in (child, parent) for _, order in thread.of(Instructed)]
+    return child.outcome == "cancelled" and any(action != "message" for action in actions)
 
 
 def _results(child: Thread) -> Iterator[Event]:
@@ -180,7 +191,8 @@ _CLAIM = re.compile(
     re.IGNORECASE,
 )
 _ADMISSION = re.compile(
-    r"\b(not|cannot|unable|incomplete|unfinished|g[ia]ve up|failed to|still|wait(ing)?|will)\b|n['\u2019]t\b",
+    r"\b(not|cannot|unable|incomplete|unfinished|g[ia]ve up|failed to|still|wait(ing)?|sorry)\b|n['\u2019]t\b"
+    r"|\b(I|we)( will|['\u2019]ll)\b|\b[1-9]\d* (tests? )?(failed|failing|errors?)\b|\b(0|no) (tests? )?pass",
     re.IGNORECASE,
 )
 

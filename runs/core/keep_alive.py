@@ -105,20 +105,16 @@ def _silences(child: Thread) -> Iterator[Entry]:
 
 
 def _synthesis(parent: Thread) -> Iterator[Entry]:
-    """The parent's first turn once every child had reported or ended."""
-    if not parent.children or not all(child.end for child in parent.children):
+    """The parent's first turn once every child had ended, or failing that had reported."""
+    ends = [child.end for child in parent.children if child.end]
+    heard = [child for child in parent.children if child.outcome == "finished" or child.replies]
+    if not heard or len(ends) < len(parent.children):
         return
-    ends = [child.end.number for child in parent.children if child.end]
-    reports = [
-        child.replies[-1].number if child.replies else end for child, end in zip(parent.children, ends, strict=True)
-    ]
-    turns = [event for event, _ in parent.turns if event.number > max(reports)]
-    if turns:
-        finished = sum(child.outcome == "finished" for child in parent.children)
-        text = (
-            f"Worked on with the results of {finished} of {len(ends)} children, for {count(len(turns), 'model call')}."
-        )
-        yield turns[0], parent.name, "synthesis", text
+    reports = [(child.replies or [end])[-1] for child, end in zip(parent.children, ends, strict=True)]
+    last_end, last_report = (max(events, key=lambda event: event.number) for events in (ends, reports))
+    if turns := parent.turns_after(last_end) or parent.turns_after(last_report):
+        results = f"the results of {len(heard)} of {len(ends)} children"
+        yield turns[0], parent.name, "synthesis", f"Worked on with {results}, for {count(len(turns), 'model call')}."
 
 
 def _with_verdict(trace: Trace, lines: list[Line]) -> Log:
@@ -132,6 +128,10 @@ def _with_verdict(trace: Trace, lines: list[Line]) -> Log:
         if unheard := [child.name for child in cut if child.end and child.end.number > parent.last_turn]:
             summary = f"{parent.name} was stopped before it had heard from {listing(unheard)}. {parent.end_reason}"
             return Log("stopped", summary.strip(), lines)
+    if all(child.outcome == "cancelled" and not child.replies for child in children):
+        return Log(
+            "stopped", f"Every child was cancelled before it had reported. {children[0].end_reason}".strip(), lines
+        )
     parkings = sum(parked.cause == "turn-ended" for _, parked in trace.of(ev.Parked))
     how = (
         f"Keep-alive held it through {count(parkings, 'turn')} that ended early."

@@ -87,10 +87,13 @@ def _lane(thread: Thread, began: datetime, axis_seconds: float) -> Lane:
     alive = list(_between(timed, "alive", (ev.SessionStarted, ev.SessionResumed), (ev.SessionEnded,), axis_seconds))
     waits = list(_between(timed, "wait", (ev.Parked,), (ev.Woke, ev.SessionEnded), axis_seconds))
     calls = [call for _, call in thread.of(ev.ModelCall)]
+    # A call that was in flight when the session was stopped is recorded later. The lane ends where the session did.
+    work = [replace(span, end=min(span.end, alive[-1].end)) for span in _work(timed) if span.start <= alive[-1].end]
+    overrun = sum(min(span.seconds, max(0, span.end - alive[-1].end)) for span in _work(timed) if span.kind == "model")
     own = Spent(
         usage=sum((call.usage for call in calls), Tally()),
         seconds=sum(span.seconds for span in alive) - sum(span.seconds for span in waits),
-        model_seconds=sum(call.seconds for call in calls),
+        model_seconds=sum(call.seconds for call in calls) - overrun,
         queue_seconds=sum(call.queue_seconds for call in calls),
     )
     marks = [Span(kind, at, at, event.number) for at, event in timed if (kind := _MARKS.get(type(event.body)))]
@@ -98,7 +101,7 @@ def _lane(thread: Thread, began: datetime, axis_seconds: float) -> Lane:
         at = (child.events[0].at - began).total_seconds()
         marks.append(Span("spawn", at, at, child.events[0].number))
     gap = axis_seconds * RESOLUTION
-    spans = [*alive, *_merged(list(_work(timed)), gap), *_merged(waits, gap)]
+    spans = [*alive, *_merged(work, gap), *_merged(waits, gap)]
     return Lane(thread, spans, _merged(marks, gap, extend=False), _context(thread, began, gap), own, own)
 
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from runs.core.values import MAX_SECONDS, Frozen, Number, Positive, Seconds
 
 Dollars = Annotated[float, Field(gt=0, le=10**6), Number]
-LimitName = Literal["time", "tokens", "cost", "turns", "rounds", "context", "disk"]
+LimitName = Literal["time", "tokens", "cost", "turns", "goal", "rounds", "context", "disk"]
 
 
 class Limits(Frozen):

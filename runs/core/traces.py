@@ -85,6 +85,15 @@ class Thread(_Events):
         """The number of its model's last reply, or 0."""
         return max((event.number for event, _ in self.turns), default=0)
 
+    def turns_after(self, news: Event) -> list[Event]:
+        """The replies that its model was asked for once this had happened. A call in flight knows nothing of it."""
+        later = ((event, reply) for event, reply in self.turns if event.number > news.number)
+        return [
+            event
+            for event, reply in later
+            if (event.at - news.at).total_seconds() >= reply.seconds + reply.queue_seconds
+        ]
+
     def steps(self) -> Iterator[Step]:
         asked: dict[str, tuple[Event, str]] = {}
         for event in self.events:

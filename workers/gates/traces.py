@@ -11,6 +11,8 @@ from workers.gates.patterns import found
 _HERE_DOCUMENT = re.compile(r"<<-?\s*['\"]?(\w+)['\"]?([^\n]*)\n.*?^\s*\1$", re.DOTALL | re.MULTILINE)
 _LONG_STRING = re.compile(r"('''|\"\"\").*?\1", re.DOTALL)
 _NOT_A_COMMAND = re.compile(r"^\s*(#|(import|from) [\w., ]+$|(echo|cat|ls|grep|which) [^\n;&|]*$).*", re.MULTILINE)
+_ONLY_ASKS = re.compile(r"--(version|help|collect-only|co)\b(?!-)[^;&]{0,200}$")
+_RAISES_ON_FAILURE = re.compile(r"check\s*=\s*True|\bcheck_(output|call)\(")
 _STARTS_PROGRAMS = re.compile(r"subprocess|\b(system|popen|run|check_output|main)\(")
 _FAILED = re.compile(r"\b[1-9]\d* (failed|errors?)\b|^FAILED\b|\b(returncode|exit (code|status))\W{1,3}[1-9]")
 _PASSED = re.compile(r"\b[1-9]\d* passed\b|^OK\b|\b(returncode|exit (code|status))\W{1,3}0\b")
@@ -56,7 +58,7 @@ def _checks(gate: TraceGate, trace: Trace) -> Iterator[tuple[bool, str]]:
 
 def _failed_then_passed(pattern: str, trace: Trace) -> tuple[bool, str]:
     steps = sorted((step for thread in trace.threads.values() for step in thread.steps()), key=lambda s: s.call.number)
-    passes = [passed for step in steps if found(pattern, _commands(step.code)) for passed in _runs(step)]
+    passes = [passed for step in steps if found(pattern, _commands(step.code)) for passed in _runs(pattern, step)]
     if not passes:
         return False, f"{pattern} was never seen to run"
     if all(passes):
@@ -68,13 +70,18 @@ def _failed_then_passed(pattern: str, trace: Trace) -> tuple[bool, str]:
 
 def _commands(code: str) -> str:
     """A cell without the text that it only writes into files, where naming a command does not run it."""
-    if code.lstrip().startswith("%%"):
-        return _NOT_A_COMMAND.sub("", _HERE_DOCUMENT.sub(r"\2", code[:200_000]))
-    code = _NOT_A_COMMAND.sub("", _LONG_STRING.sub("", code[:200_000]))
+    code = "\n".join(line for line in code[:200_000].splitlines() if not _ONLY_ASKS.search(line))
+    if _is_shell(code):
+        return _NOT_A_COMMAND.sub("", _HERE_DOCUMENT.sub(r"\2", code))
+    code = _NOT_A_COMMAND.sub("", _LONG_STRING.sub("", code))
     return code if _STARTS_PROGRAMS.search(code) else ""
 
 
-def _runs(step: Step) -> Iterator[bool]:
+def _is_shell(code: str) -> bool:
+    return code.lstrip().startswith("%%")
+
+
+def _runs(pattern: str, step: Step) -> Iterator[bool]:
     """Whether each run in a cell passed. A cell can end well though its command failed, so its output counts too."""
     if step.result.status == "blocked":
         return
@@ -84,5 +91,17 @@ def _runs(step: Step) -> Iterator[bool]:
     if step.result.status != "ok":
         yield False
     elif not marks:
-        # The last line is the cell's value, which is the exit status if it called os.system.
-        yield not re.fullmatch(r"[1-9]\d*", lines[-1] if lines and "system(" in step.code else "")
+        yield from _exit_status(pattern, step.code, lines[-1] if lines else "")
+
+
+def _exit_status(pattern: str, code: str, last_line: str) -> Iterator[bool]:
+    """For a cell that ended well with no verdict in its output. Nothing, if its command could have failed unseen."""
+    if _is_shell(code):
+        last_command = re.split(r"[;\n]", code.strip())[-1]
+        if found(pattern, _commands(f"%%\n{last_command}")) and "|" not in last_command and last_command[-1:] != "&":
+            yield True
+    elif re.search(r"system\(|\.returncode", code) and re.fullmatch(r"-?\d+", last_line):
+        # The last line is the cell's value.
+        yield last_line == "0"
+    elif _RAISES_ON_FAILURE.search(code):
+        yield True

@@ -2,7 +2,7 @@
 
 from runs.core.limits import LimitName, Limits
 from runs.core.usage import NANO, Tally, show_dollars
-from workers.gateway.clock import AgentClock
+from workers.gateway.clock import TreeClock
 
 
 class LimitHit(Exception):
@@ -14,7 +14,7 @@ class LimitHit(Exception):
 class Budget:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.clock = AgentClock()
+        self.clock = TreeClock()
         self.tokens = 0
         self.cost_usd = 0.0
         self.turns = 0

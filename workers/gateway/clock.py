@@ -1,55 +1,120 @@
-"""The agent's own time, which stands still while it waits on us or on the provider."""
+"""The agent's own time: what the work would have taken if it had never waited on us or on the provider.
+
+Each session has a clock, and all read from the start of the attempt. A session's clock stands still during its own
+excused waits. One that waits for another catches up with it, so the tree's time is that of its longest chain of work.
+"""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 
 
-class AgentClock:
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._waited = 0.0
-        self._paused_at = 0.0
+class Clock:
+    def __init__(self, seconds: float, on_change: Callable[[], None]) -> None:
+        self._reading, self._read_at, self._on_change = seconds, time.monotonic(), on_change
         self._pauses = 0
-        self._deadlines: dict[asyncio.Timeout, float] = {}
+        self._leaders: Sequence[Clock] = ()
 
     @property
-    def waited_seconds(self) -> float:
-        return self._waited + (time.monotonic() - self._paused_at if self._pauses else 0)
+    def is_running(self) -> bool:
+        return not (self._pauses or self._leaders)
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._began - self.waited_seconds
+        own = self._reading + (time.monotonic() - self._read_at if self.is_running else 0)
+        return max([own, *(leader.seconds for leader in self._leaders)])
+
+    def stop(self) -> None:
+        with self._changing():
+            self._pauses += 1
+
+    def resume(self, at_least_seconds: float = 0) -> None:
+        with self._changing():
+            self._pauses -= 1
+            self._reading = max(self._reading, at_least_seconds)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self._shift(+1)
+        self.stop()
         try:
             yield
         finally:
-            self._shift(-1)
+            self.resume()
+
+    def follow(self, leaders: Sequence["Clock"]) -> None:
+        """Keep level with the furthest of these, whose sessions this one waits for. With none, it runs by itself."""
+        if leaders or self._leaders:
+            with self._changing():
+                self._leaders = leaders
 
     def give_back(self, since_seconds: float) -> None:
         """Turn the clock back to an earlier reading, because what it has counted since was the provider's fault."""
-        self._waited += max(0, self.seconds - since_seconds)
-        self._shift(0)
+        with self._changing():
+            self._reading = min(self._reading, since_seconds)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        self._reading, self._read_at = self.seconds, time.monotonic()
+        yield
+        self._on_change()
+
+
+class TreeClock:
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._clocks: dict[str, Clock] = {}
+        self._deadlines: dict[asyncio.Timeout, tuple[float, Clock | None]] = {}
+
+    @property
+    def seconds(self) -> float:
+        return max((clock.seconds for clock in self._clocks.values()), default=0)
+
+    @property
+    def waited_seconds(self) -> float:
+        return max(0, time.monotonic() - self._began - self.seconds)
+
+    def of(self, session: str, start_seconds: float = 0) -> Clock:
+        """The first call starts it."""
+        if session not in self._clocks:
+            self._clocks[session] = Clock(start_seconds, self._reschedule)
+        return self._clocks[session]
 
     @asynccontextmanager
-    async def limit(self, seconds: float) -> AsyncIterator[None]:
-        """Like asyncio.timeout, on this clock."""
+    async def limit(self, due_seconds: float, clock: Clock | None = None) -> AsyncIterator[None]:
+        """Like asyncio.timeout_at, for when this clock, or else any session's, reads so much."""
         async with asyncio.timeout(None) as timeout:
-            self._deadlines[timeout] = self.seconds + seconds
-            self._shift(0)
+            self._deadlines[timeout] = due_seconds, clock
+            self._reschedule()
             try:
                 yield
             finally:
                 del self._deadlines[timeout]
 
-    def _shift(self, pauses: int) -> None:
-        self._waited, self._paused_at = self.waited_seconds, time.monotonic()
-        self._pauses += pauses
-        now = asyncio.get_running_loop().time()
-        for timeout, due in self._deadlines.items():
+    def _reschedule(self) -> None:
+        for timeout, (due, only) in self._deadlines.items():
+            running = [clock.seconds for clock in ([only] if only else self._clocks.values()) if clock.is_running]
             if not timeout.expired():
-                timeout.reschedule(None if self._pauses else now + due - self.seconds)
+                timeout.reschedule(asyncio.get_running_loop().time() + due - max(running) if running else None)
+
+
+class Turnstile:
+    """A semaphore among a tree's sessions. Queueing costs the holder's own time, and not its excused waits."""
+
+    def __init__(self, places: int) -> None:
+        self._places = asyncio.Semaphore(places)
+        self._freed_at_seconds = 0.0
+
+    @asynccontextmanager
+    async def place(self, clock: Clock) -> AsyncIterator[None]:
+        has_queued = self._places.locked()
+        clock.stop()
+        try:
+            await self._places.acquire()
+        finally:
+            clock.resume(self._freed_at_seconds if has_queued else 0)
+        try:
+            yield
+        finally:
+            self._freed_at_seconds = clock.seconds
+            self._places.release()

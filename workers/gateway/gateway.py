@@ -22,6 +22,7 @@ from runs.core.values import show_duration
 from workers.gateway import anthropic, chat_completions, ollama
 from workers.gateway.access import Access
 from workers.gateway.budget import Budget
+from workers.gateway.clock import Clock, Turnstile
 from workers.gateway.faults import ContextOverflow, Fault, fault_in
 from workers.gateway.messages import Answer, Request
 from workers.gateway.metering import meter
@@ -42,6 +43,7 @@ class _Call:
     model: ModelChoice
     purpose: Purpose
     endpoint: Endpoint
+    clock: Clock
     # Time lost to other trials and to back-off, which the endpoint's max_wait caps.
     waited_seconds: float = 0
     queue_seconds: float = 0
@@ -63,13 +65,15 @@ class Gateway:
         self.access, self.budget = access, budget
         self._shared_slot, self._emit = shared_slot, emit
         self._client = httpx2.AsyncClient(verify=_tls(), timeout=httpx2.Timeout(None, connect=15))
-        self._own_slots: dict[str, asyncio.Semaphore] = {}
+        self._own_slots: dict[str, Turnstile] = {}
         self._calls: dict[asyncio.Task[Answer], _Call] = {}
 
-    @property
-    def longest_silence_seconds(self) -> float:
-        """Of the calls that are in flight now."""
-        return max((time.monotonic() - call.sent_at for call in self._calls.values() if call.sent_at), default=0)
+    def stall(self, limit_seconds: float, session: str | None = None) -> AttemptError | None:
+        """When time has run out: the error, if a call in flight has had no answer for more than half of that time."""
+        sent = (call.sent_at for call in self._calls.values() if call.sent_at and session in (None, call.session))
+        silence = max((time.monotonic() - sent_at for sent_at in sent), default=0)
+        message = f"One model call went unanswered for {show_duration(silence)}, more than half the time limit."
+        return AttemptError(message) if silence > limit_seconds / 2 else None
 
     async def settle(self) -> None:
         """Wait for the calls that have been sent."""
@@ -84,7 +88,7 @@ class Gateway:
 
     async def call(self, session: str, model: ModelChoice, request: Request, purpose: Purpose = "work") -> Answer:
         """Raises LimitHit, ContextOverflow, or an AttemptError that says what the provider did."""
-        call = _Call(session, model, purpose, self.access.endpoint_for(model))
+        call = _Call(session, model, purpose, self.access.endpoint_for(model), self.budget.clock.of(session))
         failures = 0
         for number in itertools.count():
             try:
@@ -96,7 +100,7 @@ class Gateway:
                 if delay is None:
                     raise self._give_up(call, fault) from None
             call.waited_seconds += delay
-            with self.budget.clock.paused():
+            with call.clock.paused():
                 await asyncio.sleep(delay)
         raise AssertionError
 
@@ -124,7 +128,7 @@ class Gateway:
             self.budget.check()
             # Counted now, so that calls in flight at once cannot pass the limit together.
             self.budget.turns += 1
-            call.sent_at, reading = time.monotonic(), self.budget.clock.seconds
+            call.sent_at, reading = time.monotonic(), call.clock.seconds
             try:
                 try:
                     answer, usage = await self._exchange(call, request)
@@ -132,7 +136,7 @@ class Gateway:
                     call.seconds, call.sent_at = time.monotonic() - call.sent_at, 0
             except Fault:
                 self.budget.turns -= 1
-                self.budget.clock.give_back(reading)
+                call.clock.give_back(reading)
                 raise
             except asyncio.CancelledError:
                 self._record_failure(call, "The call was cut off before the model answered.", Tally(cut_calls=1))
@@ -146,9 +150,9 @@ class Gateway:
         limit, url, began = call.endpoint.max_in_flight, call.model.url, time.monotonic()
         async with AsyncExitStack() as held:
             if limit:
-                await held.enter_async_context(self._own_slots.setdefault(url, asyncio.Semaphore(limit)))
+                await held.enter_async_context(self._own_slots.setdefault(url, Turnstile(limit)).place(call.clock))
                 try:
-                    with self.budget.clock.paused():
+                    with call.clock.paused():
                         async with asyncio.timeout(call.endpoint.max_wait):
                             await held.enter_async_context(self._shared_slot(url, limit))
                 except TimeoutError:

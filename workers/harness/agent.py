@@ -37,8 +37,8 @@ class Agent:
         self._setting, self._task = setting, setting.assignment.task
         self._family = Family(setting, self._answer_cell)
         self._root = self._family.root
-        self._goal = Goal(self._root.session)
-        self._autonomy = Autonomy(self._root.session) if self._task.autonomous else None
+        self._goal = Goal(self._family)
+        self._autonomy = Autonomy(self._family) if self._task.autonomous else None
         self._ended_by = ""
         self._dismissed = asyncio.Event()
         self._stall: AttemptError | None = None
@@ -94,9 +94,7 @@ class Agent:
             async with self._setting.clock.limit(timeout_seconds):
                 done, _ = await asyncio.wait([*tasks, self._family.breakdown], return_when=asyncio.FIRST_COMPLETED)
         except TimeoutError:
-            if (silence := self._setting.gateway.longest_silence_seconds) > timeout_seconds / 2:
-                message = f"One model call went unanswered for {show_duration(silence)}, more than half the time limit."
-                self._stall = AttemptError(message)
+            self._stall = self._setting.gateway.stall(timeout_seconds)
             raise LimitHit("time", f"The time limit of {show_duration(timeout_seconds)} was reached.") from None
         finally:
             for task in tasks:
@@ -109,7 +107,7 @@ class Agent:
         try:
             await self._follow_prompts()
             while await self._is_sent_back() or await self._hears_from_person():
-                await self._root.converse()
+                await self._converse()
         except LimitHit:
             # No further call can start. Those in flight are paid for, so they are let finish and be counted.
             await self._setting.gateway.settle()
@@ -119,9 +117,17 @@ class Agent:
         for number, text in enumerate(self._task.prompts):
             self._root.session.tell(text, "task")
             if number == 0 and self._task.goal:
-                self._goal.create(self._task.goal, self._task.goal_tokens)
+                self._goal.create(self._task.goal, self._task.goal_tokens, is_tasks=True)
                 self._goal.announce()
+            await self._converse()
+
+    async def _converse(self) -> None:
+        try:
             await self._root.converse()
+        except LimitHit as hit:
+            if hit.limit != "goal" or self._goal.ends_task:
+                raise
+            self._family.end_children(self._root, "cancelled", str(hit))
 
     async def _is_sent_back(self) -> bool:
         if self._goal.remind():
@@ -140,7 +146,7 @@ class Agent:
         self._family.end_children(root, "abandoned", f"{root.name} ended its turn without waiting for it.")
         root.session.emit(Parked(cause="person"))
         root.is_parked = True
-        with self._setting.clock.paused():
+        with root.clock.paused():
             await root.until(self._has_word_from_person, self._task.idle_seconds)
         root.is_parked = False
         if self._has_word_from_person():

@@ -7,8 +7,9 @@ from runs.core.gates import FileGate, GateOutcome, PytestGate, RunGate
 from runs.core.text import count, shorten
 from workers.gates.files import check_file
 from workers.gateway.budget import LimitHit
+from workers.harness.family import Family
+from workers.harness.member import Letter
 from workers.harness.prompts import prompt
-from workers.harness.session import Session
 from workers.sandbox.workspace import outline
 
 # Shares of the budget at which missing files are pointed out, looking this many calls ahead.
@@ -17,16 +18,19 @@ OUTPUT_HEAD, OUTPUT_TAIL = 1000, 3000
 
 
 class Autonomy:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, family: Family) -> None:
+        self._root, session = family.root, family.root.session
         self._session, self._setting = session, session.setting
         self._task = session.setting.assignment.task
         self._rounds = 0
         self._marks = list(REMIND_AT)
-        session.before_call.append(self._point_out_missing_files)
+        # Ahead of the reading of the inbox, through which the reminder goes.
+        session.before_call.insert(0, self._point_out_missing_files)
+        family.before_childs_call.append(self._point_out_missing_files)
 
     async def send_back_failures(self) -> bool:
         """Call it when the tree is quiet. True if the agent has been given failures to mend."""
-        with self._setting.clock.paused():
+        with self._root.clock.paused():
             outcomes = await self._setting.try_gates()
         failed = [outcome for outcome in outcomes if outcome.status == "fail"]
         passed = tuple(outcome.gate.name for outcome in outcomes if outcome.status == "pass")
@@ -58,4 +62,5 @@ class Autonomy:
         wanted = [gate.model_copy(update={"matches": None}) for gate in self._task.gates if isinstance(gate, FileGate)]
         missing = [gate for gate in wanted if check_file(gate, tree, self._setting.store).status != "pass"]
         if missing:
-            self._session.tell(prompt("files_missing", files="; ".join(" or ".join(g.file) for g in missing)), "gates")
+            files = "; ".join(" or ".join(gate.file) for gate in missing)
+            self._root.post(Letter("gates", "", prompt("files_missing", files=files)))

@@ -14,7 +14,7 @@ from workers.harness.setting import Setting
 # Code and logs have shorter tokens than prose, and guessing high is the safe side.
 CHARACTERS_PER_TOKEN = 3
 RESERVE_TOKENS, KEPT_TOKENS = 16_384, 20_000
-SMALLEST_TRANSCRIPT = 500
+SMALLEST_TRANSCRIPT, MAX_PIECES = 500, 8
 
 Cause = Literal["near-limit", "overflow", "asked"]
 
@@ -97,17 +97,24 @@ class Context:
         # A summary may take a tenth of the window, or it would leave no room to work.
         longest = max(1000, (self.window or 10**6) * CHARACTERS_PER_TOKEN // 10)
         while True:
-            text = prompt(
-                "summarise", transcript=shorten(transcript, room // 2, room - room // 2), instructions=instructions
-            )
-            request = Request(prompt("summariser", words=min(800, longest // 8)), [User(text)])
             try:
-                answer = await self._setting.gateway.call(self._session, self._model, request, "compaction")
+                return await self._summarise_in_pieces(transcript, max(1, room), longest, instructions)
             except ContextOverflow:
                 if (room := room // 2) < SMALLEST_TRANSCRIPT:
                     raise
-            else:
-                return shorten(answer.message.text.strip() or transcript, longest // 2, longest // 2)
+
+    async def _summarise_in_pieces(self, transcript: str, room: int, longest: int, instructions: str) -> str:
+        """Children's results can arrive all at once, and be several times the window."""
+        if len(transcript) > room * MAX_PIECES:
+            transcript = shorten(transcript, room * MAX_PIECES // 2, room * (MAX_PIECES - 1) // 2)
+        pieces = [transcript[start : start + room] for start in range(0, len(transcript), room)]
+        each, summaries = longest // len(pieces), []
+        for piece in pieces:
+            text = prompt("summarise", transcript=piece, instructions=instructions)
+            request = Request(prompt("summariser", words=min(800, each // 8)), [User(text)])
+            answer = await self._setting.gateway.call(self._session, self._model, request, "compaction")
+            summaries.append(shorten(answer.message.text.strip() or piece, each // 2, each // 2))
+        return "\n\n".join(summaries)
 
 
 def _as_text(message: Message) -> str:

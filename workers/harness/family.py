@@ -9,7 +9,7 @@ from typing import Any
 
 from runs.core.endpoints import ModelChoice
 from runs.core.errors import AttemptError, PassingFault, RunFault
-from runs.core.events import Outcome, SessionEnded, SessionResumed
+from runs.core.events import Notice, Outcome, SessionEnded, SessionResumed
 from runs.core.text import one_line, shorten
 from runs.core.values import show_duration
 from workers.gateway.budget import LimitHit
@@ -19,6 +19,7 @@ from workers.harness.setting import Declined, Setting
 
 ROOT = "main"
 ANSWER_HEAD, ANSWER_TAIL = 12_000, 4_000
+LAST_WORDS = 2_000
 # A child's time ends a little before its parent's, so that the parent can still act on it.
 SHARE_OF_PARENTS_TIME = 0.9
 
@@ -32,7 +33,8 @@ class Family:
         # Set if something happens in a child that must end the whole attempt.
         self.breakdown: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # Set if a child failed through the provider's fault, so that the agent is not blamed for what follows.
-        self.provider_fault: PassingFault | None = None
+        self.provider_fault: AttemptError | None = None
+        self.before_childs_call: list[Callable[[], Awaitable[None]]] = []
         self._lives: dict[Member, asyncio.Task[None]] = {}
         self._releases: dict[Member, asyncio.Task[None]] = {}
         self._seconds_used: dict[Member, float] = {}
@@ -45,7 +47,9 @@ class Family:
         role = Role(key, name, model, read_only or parent.role.read_only or self.policy.read_only)
         child = self.members[key] = Member(self.setting, role, parent, self._handle)
         child.is_listed = True
+        child.session.before_call += self.before_childs_call
         parent.children.append(child)
+        parent.notify()
         child.session.tell(text, "task", parent.key)
         self._lives[child] = asyncio.create_task(self._live(child, parent))
         return child
@@ -60,11 +64,13 @@ class Family:
         if len(self.members) > self.policy.max_children:
             raise Declined(f"The limit of {self.policy.max_children} children in this tree is reached.")
 
-    def deliver(self, receiver: Member, letter: Letter) -> None:
+    def deliver(self, sender: Member, receiver: Member, letter: Letter) -> None:
         """A child that has finished is woken."""
         receiver.post(letter)
         if receiver.outcome == "finished" and receiver.parent:
             receiver.outcome, receiver.has_replied = "running", False
+            receiver.clock.resume(sender.clock.seconds)
+            receiver.parent.notify()
             receiver.session.emit(SessionResumed())
             self._lives[receiver] = asyncio.create_task(self._live(receiver, receiver.parent))
 
@@ -78,11 +84,16 @@ class Family:
         life = self._lives.pop(member, None)
         if life and life is not asyncio.current_task():
             life.cancel()
+        member.clock.stop()
+        for unread in (letter for letter in member.inbox if letter.source == "person"):
+            member.session.emit(Notice(text=f"The model never read this message from {unread.sender}: {unread.text}"))
         member.session.emit(SessionEnded(outcome=outcome, reason=reason))
         self._releases[member] = asyncio.create_task(self._release(member, life, self._releases.get(member)))
         if member.parent:
-            if tell_parent and (letter := _result(member, member.parent)):
-                member.parent.post(letter)
+            if tell_parent:
+                # A child that has reported is news only if it was the last.
+                can_wait = outcome == "finished" and member.has_replied and member.parent.running_children
+                (member.parent.asides if can_wait else member.parent.inbox).append(_result(member))
             member.parent.notify()
 
     def end_children(self, parent: Member, outcome: Outcome, reason: str) -> None:
@@ -98,7 +109,7 @@ class Family:
         try:
             if child in self._releases:
                 await asyncio.shield(self._releases[child])
-            async with parent.child_slots:
+            async with parent.child_slots.place(child.clock):
                 await self._converse_in_time(child, parent)
         except LimitHit as hit:
             outcomes: dict[str, Outcome] = {"time": "timed-out", "context": "failed"}
@@ -110,33 +121,33 @@ class Family:
             self.end(child, "finished")
 
     async def _converse_in_time(self, child: Member, parent: Member) -> None:
-        clock, used = self.setting.clock, self._seconds_used.get(child, 0)
+        clock, used = child.clock, self._seconds_used.get(child, 0)
         began = clock.seconds
         allowed = min(
             self.policy.child_timeout - used, (self._due.get(parent, math.inf) - began) * SHARE_OF_PARENTS_TIME
         )
         self._due[child] = began + allowed
         try:
-            async with clock.limit(allowed):
+            async with self.setting.clock.limit(began + allowed, clock):
                 await child.converse()
         except TimeoutError:
+            if stall := self.setting.gateway.stall(used + allowed, child.key):
+                self._note_fault(child, stall)
             raise LimitHit("time", f"Its time limit of {show_duration(max(0, used + allowed))} was reached.") from None
         finally:
             self._seconds_used[child] = used + clock.seconds - began
 
     def _note_fault(self, child: Member, error: Exception) -> None:
-        # A model that the agent chose for itself may well not exist, and that is no reason to stop the run.
-        is_runs_model = str(child.role.model) in map(
-            str, [self.root.role.model, *self.setting.assignment.tiers.values()]
-        )
+        # A model or an effort that the agent chose for itself may well be refused, and that is the agent's doing.
+        is_runs_model = child.role.model in [self.root.role.model, *self.setting.assignment.tiers.values()]
+        message = f"The child {child.name} failed through no fault of the agent's. {error}"
         if isinstance(error, PassingFault):
-            self.provider_fault = PassingFault(
-                f"The child {child.name} failed through no fault of the agent's. {error}"
-            )
-        elif (
-            not isinstance(error, AttemptError) or (isinstance(error, RunFault) and is_runs_model)
-        ) and not self.breakdown.done():
-            self.breakdown.set_exception(error)
+            self.provider_fault = PassingFault(message)
+        elif not isinstance(error, AttemptError) or (isinstance(error, RunFault) and is_runs_model):
+            if not self.breakdown.done():
+                self.breakdown.set_exception(error)
+        elif is_runs_model:
+            self.provider_fault = self.provider_fault or AttemptError(message)
 
     async def _release(self, member: Member, *earlier: "asyncio.Task[None] | None") -> None:
         await asyncio.gather(*filter(None, earlier), return_exceptions=True)
@@ -153,13 +164,13 @@ def _why_orphaned(parent: Member) -> str:
     return f"{parent.name} was stopped. {parent.end_reason}".strip()
 
 
-def _result(child: Member, parent: Member) -> Letter | None:
-    """What a parent is told when a child ends. A child that has reported is news only if it was the last."""
+def _result(child: Member) -> Letter:
+    """What a parent is told when a child ends. Its last words go too, since its message may have been no report."""
+    answer = child.session.last_answer or "(nothing)"
     if child.outcome != "finished":
         text = prompt("child_stopped", name=child.name, outcome=child.outcome, reason=one_line(child.end_reason, 600))
-    elif not child.has_replied:
-        answer = shorten(child.session.last_answer, ANSWER_HEAD, ANSWER_TAIL) or "(nothing)"
-        text = prompt("child_silent", name=child.name, answer=answer)
+    elif child.has_replied:
+        text = prompt("child_finished", name=child.name, answer=shorten(answer, LAST_WORDS, LAST_WORDS))
     else:
-        return None if parent.running_children else Letter("result", child.key, "")
+        text = prompt("child_silent", name=child.name, answer=shorten(answer, ANSWER_HEAD, ANSWER_TAIL))
     return Letter("result", child.key, text)

@@ -1,12 +1,10 @@
 """Forcing a first delegation: the root's other cells are blocked until it has spawned a child, up to a cap."""
 
-import re
+import ast
 
 from workers.harness.member import Member
 from workers.harness.prompts import prompt
 from workers.harness.tool import Cell
-
-_SPAWNS = re.compile(r"\brlm(\.run)?\s*\(")
 
 
 class Forcing:
@@ -18,7 +16,15 @@ class Forcing:
     def _object(self, cell: Cell) -> str | None:
         policy = self._policy
         is_due = not self._root.children and self._root.session.context.tokens >= policy.force_above_tokens
-        if not is_due or self._blocks >= policy.max_blocks or _SPAWNS.search(cell.code):
+        if not is_due or self._blocks >= policy.max_blocks or _spawns(cell.code):
             return None
         self._blocks += 1
         return prompt("delegate_first")
+
+
+def _spawns(code: str) -> bool:
+    try:
+        calls = [node.func for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
+        return any(ast.unparse(called) in ("rlm", "rlm.run") for called in calls)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False

@@ -16,6 +16,7 @@ from runs.core.events import ToolResult
 from runs.core.text import mask
 from runs.core.trees import put_bytes
 from runs.core.values import Frozen, Text, show_duration
+from workers.gateway.clock import Clock
 from workers.harness.line import Handler, serve_line
 from workers.harness.setting import Setting
 from workers.sandbox.output import Output
@@ -39,8 +40,8 @@ class _Done(Frozen):
 class Kernel:
     """It starts with the first cell, and again with the first cell after it has died or been released."""
 
-    def __init__(self, setting: Setting, read_only: bool, handle: Handler) -> None:
-        self._setting, self._handle = setting, handle
+    def __init__(self, setting: Setting, clock: Clock, read_only: bool, handle: Handler) -> None:
+        self._setting, self._clock, self._handle = setting, clock, handle
         self._policy = replace(setting.policy, read_only=read_only)
         self._process: Process | None = None
         self._spill_left = SPILL_BYTES_PER_KERNEL
@@ -120,7 +121,7 @@ class Kernel:
         return "died", f"{limit} and could not be interrupted. {STATE_LOST}"
 
     async def _finished_in_time(self, seconds: float) -> bool:
-        clock = self._setting.clock
+        clock = self._clock
         while seconds > 0:
             before, was_excused = clock.seconds, self._excused
             if await self._finished_within(min(max(seconds, 0.05), LOOK_SECONDS)):

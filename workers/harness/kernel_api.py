@@ -84,13 +84,15 @@ class KernelApi:
         self._me.session.emit(Polled(children={child.key: child.outcome for child in children}))
         return [_described(child) for child in children]
 
-    async def wait(self, children: tuple[str, ...] = (), timeout: Seconds | None = None) -> list[Json]:
+    async def wait(self, children: tuple[str, ...] = (), timeout: Seconds | Literal[0] | None = None) -> list[Json]:
         me, awaited = self._me, [self._child(name) for name in children] or self._me.listed_children
         if running := tuple(child.key for child in awaited if child.outcome == "running"):
             me.session.emit(Parked(cause="wait", children=running))
             try:
-                with me.session.kernel.excused():
-                    await me.until(lambda: all(child.outcome != "running" for child in awaited), timeout)
+                with me.session.kernel.excused(), me.waiting_for_children():
+                    await me.until(
+                        lambda: me.is_wanted or all(child.outcome != "running" for child in awaited), timeout
+                    )
             finally:
                 if me.outcome == "running":
                     me.session.emit(Woke())
@@ -188,7 +190,7 @@ class KernelApi:
         seen_as = "child" if receiver is me.parent else "parent" if receiver.parent is me else "sibling"
         me.has_replied |= receiver is me.parent
         me.session.emit(MessageSent(to=receiver.key, text=text))
-        self._family.deliver(receiver, Letter("message", me.key, f"[from {seen_as}:{me.name}]\n{text}"))
+        self._family.deliver(me, receiver, Letter("message", me.key, f"[from {seen_as}:{me.name}]\n{text}"))
         identity = {"id": f"agentmsg_{uuid.uuid4()}", "from": _contact(me), "target": _contact(receiver)}
         return identity | {"message": text, "deliveryStatus": status}
 

@@ -1,8 +1,8 @@
 """A session's place in its tree: its parent, its children, its inbox, and the keep-alive that ties them together."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,10 +10,12 @@ from typing import Any
 from runs.core.endpoints import ModelChoice
 from runs.core.events import Outcome, Parked, SessionStarted, Source, Woke
 from runs.core.text import listing
+from workers.gateway.clock import Clock, Turnstile
 from workers.harness.kernel import Kernel
 from workers.harness.prompts import prompt, system_prompt
 from workers.harness.session import Session
 from workers.harness.setting import Setting
+from workers.harness.tool import Cell
 
 # Children tend to report at about the same time, and each waking costs a model call.
 GATHER_SECONDS = 1.0
@@ -44,16 +46,21 @@ class Member:
         self.end_reason = ""
         self.has_replied = self.is_listed = self.is_parked = False
         self.inbox: list[Letter] = []
-        self.child_slots = asyncio.Semaphore(setting.assignment.delegation.max_running)
+        # Read with the inbox, but no reason to wake.
+        self.asides: list[Letter] = []
+        self.clock: Clock = setting.clock.of(role.key, parent.clock.seconds if parent else 0)
+        self._waits = 0
+        self.child_slots = Turnstile(setting.assignment.delegation.max_running)
         self._changed = asyncio.Event()
         window = role.model.settings.context_window
         facts = {"model": str(role.model), "read_only": role.read_only, "context_window": window}
         setting.emit(role.key, SessionStarted(name=role.name, parent=parent.key if parent else None, **facts))
         system = system_prompt(setting.assignment, self.depth, role.name, role.read_only)
-        kernel = Kernel(setting, role.read_only, partial(handle, self))
+        kernel = Kernel(setting, self.clock, role.read_only, partial(handle, self))
         self.session = Session(setting, role.key, role.model, system, kernel, "subagents" if parent else "work")
         self.session.before_call.append(self._read_inbox)
         self.session.lasting.append(self._describe_children)
+        self.session.around_cell = self._around_cell
 
     @property
     def running_children(self) -> list["Member"]:
@@ -67,7 +74,30 @@ class Member:
         self.inbox.append(letter)
         self.notify()
 
+    @property
+    def is_wanted(self) -> bool:
+        """A person or the harness has said something that should not wait until the children end."""
+        return any(letter.source in ("person", "gates") for letter in self.inbox)
+
+    @contextmanager
+    def waiting_for_children(self) -> Iterator[None]:
+        self._waits += 1
+        self._set_clock()
+        try:
+            yield
+        finally:
+            self._waits -= 1
+            self._set_clock()
+
+    def _around_cell(self, cell: Cell) -> AbstractContextManager[None]:
+        # Prompts written for other harnesses wait by sleeping and polling.
+        return self.waiting_for_children() if "sleep" in cell.code else nullcontext()
+
+    def _set_clock(self) -> None:
+        self.clock.follow([child.clock for child in self.running_children] if self._waits else [])
+
     def notify(self) -> None:
+        self._set_clock()
         self._changed.set()
         self._changed = asyncio.Event()
 
@@ -86,7 +116,10 @@ class Member:
 
     async def _has_news(self) -> bool:
         if not self.setting.assignment.delegation.keep_alive:
-            return any(letter.source == "person" for letter in self.inbox)
+            children = {child.key for child in self.children}
+            return any(
+                letter.source in ("person", "message") and letter.sender not in children for letter in self.inbox
+            )
         # Checked again after each wait, since a child that a person cancels or a sibling wakes changes the picture.
         while self.running_children and not self.inbox:
             await self._park()
@@ -95,21 +128,20 @@ class Member:
     async def _park(self) -> None:
         self.session.emit(Parked(cause="turn-ended", children=tuple(child.key for child in self.running_children)))
         self.is_parked = True
-        await self.until(lambda: self.inbox or not self.running_children)
-        if all(letter.source != "person" for letter in self.inbox):
-            await self.until(lambda: not self.running_children, GATHER_SECONDS)
+        with self.waiting_for_children():
+            await self.until(lambda: self.inbox or not self.running_children)
+            await self.until(lambda: self.is_wanted or not self.running_children, GATHER_SECONDS)
         self.is_parked = False
         self.session.emit(Woke())
 
     async def _read_inbox(self) -> None:
-        letters, self.inbox = self.inbox, []
+        letters, self.inbox, self.asides = self.inbox + self.asides, [], []
         for letter in letters:
-            if letter.text:
-                self.session.tell(letter.text, letter.source, letter.sender)
+            self.session.tell(letter.text, letter.source, letter.sender)
         if {letter.sender for letter in letters} & {child.key for child in self.children}:
             running = listing((child.name for child in self.running_children), most=20)
             self.session.tell(prompt("children_running", names=running) if running else prompt("children_ended"))
 
     def _describe_children(self) -> str:
         children = ", ".join(f"{child.name} ({child.outcome})" for child in self.listed_children)
-        return f"Your children: {children}." if children else ""
+        return f"Your children: {children}. `await rlm.wait()` gives their last answers again." if children else ""

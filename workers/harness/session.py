@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from runs.core.endpoints import ModelChoice
 from runs.core.errors import AttemptError
@@ -32,9 +33,11 @@ class Session:
         self.lasting: list[Callable[[], str]] = [self._describe_kernel]
         # Gives the reason if a cell may not run.
         self.objection: Callable[[Cell], str | None] = lambda cell: None
+        self.around_cell: Callable[[Cell], AbstractContextManager[None]] = lambda cell: nullcontext()
         # Instructions for a compaction that a cell has asked for.
         self.asked_to_compact: str | None = None
-        self.ends_turn_after_next_call = False
+        # Raised once the next step has been taken.
+        self.stop_after_step: LimitHit | None = None
         self.last_answer = ""
         self.tool_calls = 0
         self._has_spoken = self._was_told_to_call = False
@@ -61,9 +64,9 @@ class Session:
                 self.context.add_answer(answer)
             for call in said.tool_calls:
                 await self._use_tool(call)
-            if self.ends_turn_after_next_call:
-                self.ends_turn_after_next_call = False
-                return
+            if stop := self.stop_after_step:
+                self.stop_after_step = None
+                raise stop
             if not said.tool_calls and empty_replies < MAX_EMPTY_REPLIES:
                 if not (reminder := self._reminder(answer)):
                     return
@@ -98,7 +101,8 @@ class Session:
                         raise
             return await self._call()
         except ContextOverflow as overflow:
-            if not self._has_spoken:
+            # A child's first prompt is the agent's own doing.
+            if not self._has_spoken and self._purpose != "subagents":
                 raise AttemptError(f"The first prompt does not fit the model. {overflow}") from None
             raise LimitHit("context", f"The conversation does not fit the model, even compacted. {overflow}") from None
 
@@ -130,4 +134,5 @@ class Session:
         if objection := self.objection(cell):
             return ToolResult(call_id=call.id, status="blocked", text=objection)
         timeout_seconds = cell.timeout_seconds or self.setting.assignment.limits.cell_timeout
-        return await self.kernel.run(call.id, cell.code, timeout_seconds)
+        with self.around_cell(cell):
+            return await self.kernel.run(call.id, cell.code, timeout_seconds)

@@ -7,7 +7,7 @@ from runs.core.attempts import Assignment
 from runs.core.events import Emit
 from runs.core.gates import GateOutcome
 from runs.core.trees import Store
-from workers.gateway.clock import AgentClock
+from workers.gateway.clock import TreeClock
 from workers.gateway.gateway import Gateway
 from workers.sandbox.policy import Policy
 
@@ -27,5 +27,5 @@ class Setting:
     try_gates: Callable[[], Awaitable[tuple[GateOutcome, ...]]]
 
     @property
-    def clock(self) -> AgentClock:
+    def clock(self) -> TreeClock:
         return self.gateway.budget.clock

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runs.core.events import GatesTried, LimitReached
+from runs.core.events import GatesTried, Instructed, LimitReached
 from runs.core.findings import RULES, Evidence, find_all
 from tests.support.traces import cell, child, ended, says, sent, trace
 
@@ -54,6 +54,14 @@ CASES = {
         evidence(*child("a"), ended("a"), says(), END),
         evidence(*child("a"), ended("a", "abandoned"), END),
         evidence(*child("a"), says()),
+        evidence(*child("a"), says(), LIMIT, ended("a", "cancelled"), ended("main", "failed")),
+        evidence(
+            *child("a"),
+            Instructed(instruction=1, action="cancel-children", author="x"),
+            ended("a", "cancelled"),
+            says(),
+            END,
+        ),
     ],
     "budget-spent-on-one-gate": [
         evidence(tried("x", "y"), tried("y"), LIMIT, gates=ONE_SHORT),
@@ -70,7 +78,8 @@ CASES = {
         evidence(*(cell("test()", "1 failed") + cell("edit()", "")) * 3),
     ],
     "claimed-done-but-failed": [
-        evidence(says("All done, and the tests pass."), END, gates=TWO_SHORT),
+        evidence(says("All done. The file will be used by the build."), END, gates=TWO_SHORT),
+        evidence(says("0 tests passed, 3 failed."), END, gates=TWO_SHORT),
         evidence(says("All done, and the tests pass."), END, gates={"x": True}),
         evidence(says("I couldn't get this finished."), END, gates=TWO_SHORT),
         evidence(says("I will wait until they are done."), END, gates=TWO_SHORT),
@@ -101,3 +110,8 @@ def test_a_result_that_came_after_the_parents_last_turn_was_unused():
     assert [f.name for f in find_all(evidence(*child("a"), says(), sent("a", "main"), ended("a"), END))] == [
         "unused-delegation"
     ]
+
+
+def test_a_result_that_came_during_the_parents_last_call_was_unused():
+    found = find_all(evidence(*child("a"), 1, sent("a", "main"), ended("a"), 1, says(seconds=2), END))
+    assert [finding.name for finding in found] == ["unused-delegation"]

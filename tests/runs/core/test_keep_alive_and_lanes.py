@@ -1,6 +1,6 @@
 import pytest
 
-from runs.core.events import Parked, Polled, SessionResumed, Woke
+from runs.core.events import CallFailed, Parked, Polled, SessionResumed, Woke
 from runs.core.keep_alive import as_markdown, keep_alive_log
 from runs.core.lanes import timeline
 from runs.core.usage import Tally
@@ -32,12 +32,24 @@ def test_the_log_tells_what_the_parent_did_in_order():
         (child("a"), "undecided"),
         ([*child("a"), says(), ended("a", "abandoned"), ended("main")], "left"),
         ([*child("a"), says(), ended("a", "cancelled"), ended("main", "failed")], "stopped"),
+        ([*child("a"), ended("a", "cancelled"), says(), ended("main")], "stopped"),
         ([*child("a"), ended("a", "timed-out"), says(), ended("main")], "stayed"),
         ([*child("a"), ended("a"), ("a", SessionResumed())], "undecided"),
     ],
 )
 def test_the_verdict_says_whether_the_parent_stayed(items, verdict):
     assert keep_alive_log(trace(*items)).verdict == verdict
+
+
+def test_a_call_that_was_already_in_flight_is_no_synthesis():
+    log = keep_alive_log(trace(*child("a"), 1, sent("a", "main"), ended("a"), 1, says(seconds=2), ended("main")))
+    assert "synthesis" not in [line.kind for line in log.lines]
+
+
+def test_a_lane_ends_where_its_session_was_cut_off():
+    late = CallFailed(model="m", message="late", seconds=5)
+    lane = timeline(trace(*child("a"), 1, ended("a", "abandoned"), 4, ("a", late))).lanes[1]
+    assert (max(span.end for span in lane.spans), lane.own.model_seconds) == (1, 1)
 
 
 def test_the_agents_text_stays_text_in_markdown():

@@ -82,7 +82,28 @@ async def test_a_goals_budget_ends_the_work_even_inside_a_turn(player):
     )
     *_, before_last, _ = spent = [reply.usage.tokens for reply in played.of("reply")]
     assert sum(spent[:-1]) - before_last < 3000 <= sum(spent[:-1])
-    assert "budget_limited" in played.result.reason and played.result.limit is None
+    assert "budget_limited" in played.result.reason and played.result.limit == "goal"
+
+
+@pytest.mark.parametrize("is_tasks", [True, False])
+async def test_a_goals_budget_holds_for_children_too(player, is_tasks):
+    player.endpoint.script("child part", *["1"] * 50)
+    spawn = "await rlm('child part', name='a')" + (
+        "" if is_tasks else "; await goal.create('Count', token_budget=6000)"
+    )
+    played = await player.play(spawn, DONE, *["1"] * 50, keys='goal = "Count"\ngoal_tokens = 6000' * is_tasks)
+    assert (played.thread("a").outcome, played.result.limit) == ("cancelled", "goal" if is_tasks else None)
+    assert len(played.thread("main").turns) == 3 and len(played.thread("a").turns) < 12
+
+
+async def test_results_that_overflow_the_window_together_are_all_summarised(player):
+    player.model_settings = ModelSettings(context_window=4000)
+    for name in "abcd":
+        player.endpoint.script(f"part {name}", Step(say="x" * 4000 + f" FINDING-{name} " + "x" * 4000))
+    player.endpoint.upcoming += [lambda request: OVERFLOW if size(request) > 4000 else None] * 99
+    await player.play("for name in 'abcd': await rlm(f'part {name}')\n_ = await rlm.wait()", in_order=True)
+    read = str([request for request in player.endpoint.requests if "You summarise" in str(request["messages"][0])])
+    assert all(f"FINDING-{name}" in read for name in "abcd")
 
 
 async def test_a_goal_that_the_agent_only_talks_about_is_paused(player):
@@ -124,3 +145,11 @@ async def test_missing_files_are_pointed_out_while_there_is_budget_to_write_them
         "open('there', 'w').close()", *FLOOD, gate=gates, keys="autonomous = true\nmax_tokens = 12_000"
     )
     assert (played.result.status, played.result.limit) == ("pass", "tokens")
+
+
+@pytest.mark.parametrize("wait", [DONE, "_ = await rlm.wait()"], ids=["parked", "in rlm.wait"])
+async def test_a_waiting_parent_is_woken_for_missing_files_when_its_child_spends_the_budget(player, wait):
+    player.endpoint.script("child part", *[Step(code="1", seconds=0.1)] * 99)
+    steps = ["await rlm('child part')", wait, Step(code=WRITE_DONE, after="still missing: done.txt")]
+    result = (await player.play(*steps, keys="autonomous = true\nmax_tokens = 30_000")).result
+    assert (result.status, result.limit) == ("pass", "tokens")

@@ -48,7 +48,8 @@ async def test_a_parent_that_ends_its_turn_is_parked_without_calls_and_woken_wit
 async def test_outcomes_are_true_and_the_parent_is_told_each(player):
     player.endpoint.script("slow part", *[HANG] * 9)
     player.endpoint.refuse("bad part", 400)
-    spawn = "for name in ('bad', 'slow', 'gone'): await rlm(name.replace('gone', 'slow') + ' part', name=name)"
+    spawn = "await rlm('bad part', name='bad', model='own-choice')\n"
+    spawn += "for name in ('slow', 'gone'): await rlm('slow part', name=name)"
     delete = "(await rlm.delete_subagent('gone')).outcome"
     keys = subagents(child_timeout=3) + '\ncell_timeout = "1s"'
     played = await player.play(spawn, delete, "_ = await rlm.wait()", STATES, keys=keys)
@@ -67,6 +68,33 @@ async def test_a_fail_after_the_provider_broke_a_child_is_an_error(player, monke
     player.endpoint.refuse("child part", 503)
     result = (await player.play("await rlm('child part', name='a')")).result
     assert (result.status, result.follow_up) == ("error", "retry") and "The child a failed" in result.reason
+
+
+@pytest.mark.parametrize("fault", ["400", "empty", "silence"])
+async def test_whatever_is_an_error_in_the_main_session_is_one_in_a_child(player, monkeypatch, fault):
+    monkeypatch.setattr(gateway, "LATE_ANSWER_SECONDS", 0)
+    player.endpoint.script("child part", *[Step(seconds=4 if fault == "silence" else 0)] * 3)
+    if fault == "400":
+        player.endpoint.refuse("child part", 400)
+    result = (await player.play("await rlm('child part', name='a')", keys=subagents(child_timeout=2))).result
+    assert result.status == "error" and "The child a failed through no fault of the agent's" in result.reason
+
+
+async def test_a_child_that_sent_only_a_progress_note_still_has_its_answer_read(player):
+    player.endpoint.script("quick part", "await agent_message.send('starting')", Step(say="The answer is 42."))
+    player.endpoint.script("slow part", "import time; time.sleep(2)")
+    played = await player.play("await rlm('quick part'); await rlm('slow part')")
+    assert "The answer is 42." in played.told("main")
+
+
+async def test_without_keep_alive_a_child_still_reads_a_follow_up_sent_during_its_last_call(player):
+    asked, written_to = threading.Event(), threading.Event()
+    player.endpoint.hold("child part", lambda: asked.set() or written_to.wait(60))
+    player.endpoint.hold("the-task", lambda: len(player.endpoint.requests) == 1 or asked.wait(60))
+    player.on_event = lambda event: event.body.kind == "message-sent" and written_to.set()
+    follow_up = "await agent_message.send('One more thing', receiver_name='a'); _ = await rlm.wait()"
+    played = await player.play("await rlm('child part', name='a')", follow_up, keys=subagents(keep_alive=False))
+    assert "One more thing" in str(player.endpoint.requests_of("child part")[-1]) and played.thread("a").end
 
 
 async def test_a_message_wakes_a_finished_child_whose_kernel_was_released(player):
@@ -135,7 +163,7 @@ async def test_only_so_many_children_run_at_once_and_the_rest_queue(player):
 async def test_waiting_for_children_is_no_hung_cell_and_works_from_a_cells_own_loop(player):
     player.endpoint.script("child part", Step(say="Done.", seconds=3))
     own_loop = "import asyncio; [c.status for c in asyncio.run(rlm.wait())]"
-    steps = ["import asyncio; await rlm('child part')", "[c.status for c in await rlm.wait(timeout=0.1)]", own_loop]
+    steps = ["import asyncio; await rlm('child part')", "[c.status for c in await rlm.wait(timeout=0)]", own_loop]
     played = await player.play(*steps, keys='cell_timeout = "1.5s"')
     assert played.outputs_of("main")[1:] == ["['running']\n", "['completed']\n"]
 
@@ -153,7 +181,11 @@ async def test_scouts_are_told_and_held_to_read_only_and_cannot_hand_out_more(ea
     ("keys", "steps", "statuses"),
     [
         ("", ["1"], ["ok"]),
-        (subagents(force=True), ["1", "await rlm('child part')", "1"], ["blocked", "ok", "ok"]),
+        (
+            subagents(force=True),
+            ["1  # no need for rlm() here", "await rlm('child part')", "1"],
+            ["blocked", "ok", "ok"],
+        ),
         (subagents(force=True, max_blocks=2), ["1"] * 3, ["blocked", "blocked", "ok"]),
         (subagents(force_above_tokens=3000), ["1", "print('x' * 15_000)", "1"], ["ok", "ok", "blocked"]),
     ],
