@@ -10,7 +10,7 @@ from runs.queries.history import Standing, harness_of
 from runs.queries.usage import Usage
 
 _STATUS_LOOKS = {"pass": ("good", "circle"), "fail": ("bad", "x"), "error": ("warn", "triangle-up")}
-_SERIES_TONES = ("link", "accent", "good", "warn", "muted", "bad")
+_SERIES_TONES = ("link", "accent", "good", "muted", "bad", "warn")
 Format = Literal["", "tokens", "percent", "dollars"]
 
 
@@ -71,22 +71,23 @@ def trend_chart(runs: Sequence[Run], ranked: Sequence[Run]) -> Chart:
             "" if run in ranked else ", with other tasks or gates"
         )
         point = Point(x, float(score.rate), label, run.get_absolute_url(), interval(score), run not in ranked)
-        lines.setdefault(f"{run.revision.agent.name}, {run.model_name}", []).append(point)
-    return Chart("lines", "run", "pass rate", _toned(lines), y_format="percent", marks=marks)
+        lines.setdefault(_setup(run), []).append(point)
+    return Chart("lines", "run", "pass rate", _toned(lines, _setups(runs)), y_format="percent", marks=marks)
 
 
-def cost_chart(standings: Sequence[Standing]) -> Chart:
+def cost_chart(runs: Sequence[Run], standings: Sequence[Standing]) -> Chart:
     """By tokens instead if no set-up has a price."""
     is_priced = any(standing.cost_usd_per_trial is not None for standing in standings)
     groups: dict[str, list[Point]] = {}
     for each in standings:
         if (spent := each.cost_usd_per_trial if is_priced else each.tokens_per_trial) is not None:
             label = f"{each.agent} {each.snapshot[:6]}, {each.model}: {each.score}"
-            groups.setdefault(each.model, []).append(
+            groups.setdefault(f"{each.agent}, {each.model}", []).append(
                 Point(spent, each.pass_rate, label, f"/runs/{each.runs[0]}/", each.interval)
             )
     x_title = "cost of a trial" if is_priced else "tokens of a trial (no price is known)"
-    return Chart("points", x_title, "pass rate", _toned(groups), "dollars" if is_priced else "tokens", "percent")
+    series = _toned(groups, _setups(runs))
+    return Chart("points", x_title, "pass rate", series, "dollars" if is_priced else "tokens", "percent")
 
 
 def usage_chart(usage: Usage, split: str) -> Chart:
@@ -94,12 +95,22 @@ def usage_chart(usage: Usage, split: str) -> Chart:
     for (day, name), used in reversed(usage.by("day", split).items()):
         tokens = used.input_tokens + used.output_tokens
         bars.setdefault(name, []).append(Point(day, tokens, f"{name}, {day}: {tokens:,} tokens"))
-    return Chart("bars", "day (UTC)", "tokens", _toned(bars), y_format="tokens")
+    return Chart("bars", "day (UTC)", "tokens", _toned(bars, list(bars)), y_format="tokens")
 
 
-def _toned(groups: dict[str, list[Point]]) -> list[Series]:
+def _setup(run: Run) -> str:
+    return f"{run.revision.agent.name}, {run.model_name}"
+
+
+def _setups(runs: Sequence[Run]) -> list[str]:
+    return list(dict.fromkeys(map(_setup, sorted(runs, key=lambda run: run.pk))))
+
+
+def _toned(groups: dict[str, list[Point]], names: Sequence[str]) -> list[Series]:
+    """A series gets its look from its place in `names`, so that charts side by side agree."""
     symbols = ("circle", "diamond", "square", "triangle-up", "star")
     return [
-        Series(name, points, _SERIES_TONES[index % len(_SERIES_TONES)], symbols[index % len(symbols)])
-        for index, (name, points) in enumerate(groups.items())
+        Series(name, groups[name], _SERIES_TONES[index % len(_SERIES_TONES)], symbols[index % len(symbols)])
+        for index, name in enumerate(names)
+        if name in groups
     ]

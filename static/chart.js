@@ -50,7 +50,7 @@ function layout(chart) {
     plot_bgcolor: "transparent",
     font: { family: colour("sans"), size: 11, color: colour("muted") },
     barmode: "stack",
-    bargap: names.length < 7 ? 0.7 : 0.2,
+    bargap: Math.max(0.2, 1 - names.length / 14),
     showlegend: true,
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1.04, yanchor: "bottom" },
     xaxis: { ...axis(chart.x_title, chart.x_format), ...(chart.kind === "points" ? {} : { ...ordered, showgrid: false }) },

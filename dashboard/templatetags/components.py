@@ -43,6 +43,29 @@ def status(word: str) -> SafeString:
     return format_html('<span class="status {}">{}{}</span>', look, icon, word)
 
 
+@register.simple_tag
+def verdict(word: str, sentence: str) -> SafeString:
+    """The sentence, with the verdict that opens it shown as a status."""
+    return format_html("{}{}", status(word), sentence.removeprefix(word.capitalize()))
+
+
+@register.simple_tag
+def history(trial: Trial) -> str:
+    """What a corrected trial's result was before, and what a rerun did differently."""
+    if trial.graded_status and trial.status != trial.graded_status:
+        return f"By its gates, {trial.graded_status}."
+    if trial.origin_id:
+        return f"Before: {trial.status_before}. Changed {text.listing(trial.changes) or 'nothing'}."
+    if trial.marks and trial.raw_status != trial.status:
+        return f"By the old gates, {trial.raw_status}."
+    return ""
+
+
+@register.filter
+def chance(probability: float) -> str:
+    return "under 0.1%" if probability < 0.001 else f"{100 * probability:.3g}%"
+
+
 @register.filter
 def duration(seconds: float | None) -> str:
     return "" if seconds is None else values.show_duration(seconds)

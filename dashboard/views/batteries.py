@@ -41,4 +41,5 @@ def trend(request: HttpRequest, pk: int) -> JsonResponse:
 
 def costs(request: HttpRequest, pk: int) -> JsonResponse:
     battery = get_object_or_404(Battery, pk=pk)
-    return as_chart(cost_chart(history.leaderboard(battery, history.finished_runs(battery)).standings))
+    runs = history.finished_runs(battery)
+    return as_chart(cost_chart(runs, history.leaderboard(battery, runs).standings))

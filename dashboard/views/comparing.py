@@ -4,6 +4,7 @@ from django.conf import settings
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
 
 from dashboard.views.common import cursor_of, nothing_new, number_parameter, operator, page_of, reporting
 from runs.core.diffs import diff_lines
@@ -14,6 +15,7 @@ from runs.queries.comparison import compare_runs, pairing_of, round_estimate, ta
 from runs.queries.history import task_grid
 from runs.queries.runs import listed_runs
 from runs.queries.trials import trials_with_context
+from runs.queries.workers import live_workers
 from runs.services.pairing import settle_by_pairing
 
 RUNS_OFFERED = 100
@@ -24,13 +26,15 @@ ROWS_PER_PAGE = 100
 def runs(request: HttpRequest) -> HttpResponse:
     baseline, candidate = (_run(request, side) for side in ("baseline", "candidate"))
     if candidate and "baseline" not in request.GET:
-        earlier = listed_runs(battery=candidate.title).filter(pk__lt=candidate.pk, pairing=None)
-        pinned = candidate.version.battery.baseline if candidate.version.battery else None
-        baseline = pinned if pinned and pinned != candidate else earlier.first()
+        if candidate.pairing:
+            return redirect(candidate.pairing)
+        baseline = _usual_baseline(candidate)
     offered = listed_runs().filter(version__battery__isnull=False)[:RUNS_OFFERED]
     context: dict[str, object] = {"baseline": baseline, "candidate": candidate}
     if baseline and candidate and baseline != candidate:
-        cursor, is_live = baseline.change + candidate.change, baseline.is_open or candidate.is_open
+        is_live = baseline.is_open or candidate.is_open
+        is_stalled = is_live and not live_workers().exists()
+        cursor = (baseline.change + candidate.change) * 2 + is_stalled
         if is_live and cursor == cursor_of(request):
             return nothing_new()
         comparison = compare_runs(baseline, candidate)
@@ -45,6 +49,7 @@ def runs(request: HttpRequest) -> HttpResponse:
             "estimate": round_estimate([baseline, candidate], targets, MAX_ROUNDS),
             "cursor": cursor,
             "is_live": is_live,
+            "is_stalled": is_stalled,
         }
     offered_runs = dict.fromkeys([*offered, *filter(None, [baseline, candidate])])
     return render(request, "compare/runs.html", context | {"offered": list(offered_runs)})
@@ -67,16 +72,24 @@ def settle(request: HttpRequest) -> HttpResponse:
 def trials(request: HttpRequest) -> HttpResponse:
     after: Trial = get_object_or_404(trials_with_context(), pk=number_parameter(request, "after"))
     before: Trial = get_object_or_404(trials_with_context(), pk=number_parameter(request, "before") or after.origin_id)
+    is_live = before.is_open or after.is_open
+    if request.headers.get("HX-Request"):
+        return nothing_new() if is_live else HttpResponseClientRefresh()
     old, new = before.graded_task.definition, after.graded_task.definition
     texts = {
         "Prompt": ["\n\n".join(task.prompts) for task in (old, new)],
         "Gates": [gates_as_toml(task.gates) for task in (old, new)],
     }
+    setups = {
+        "snapshot": [trial.revision.snapshot_id for trial in (before, after)],
+        "model": [trial.run.model_name for trial in (before, after)],
+    }
     context = {
+        "is_live": is_live,
         "sides": [("before", before, before.attempts.last()), ("after", after, after.attempts.last())],
         "before": before,
         "after": after,
-        "changes": old.differences(new) + ["snapshot"] * (before.revision.snapshot_id != after.revision.snapshot_id),
+        "changes": old.differences(new) + [name for name, pair in setups.items() if pair[0] != pair[1]],
         "diffs": {name: diff_lines(*pair) for name, pair in texts.items() if pair[0] != pair[1]},
     }
     return render(request, "compare/trials.html", context)
@@ -90,11 +103,19 @@ def grid(request: HttpRequest) -> HttpResponse:
         return nothing_new()
     context = {
         "columns": [(run, interval(run.fair_score)) for run in shown],
+        "open_runs": {run.pk for run in shown if run.is_open},
         "page": page_of(request, task_grid(shown), ROWS_PER_PAGE),
         "cursor": cursor,
         "is_live": is_live,
     }
     return render(request, "compare/grid.html", context)
+
+
+def _usual_baseline(candidate: Run) -> Run | None:
+    """The battery's pinned run, or else the last one before this that finished with a score."""
+    pinned = candidate.version.battery.baseline if candidate.version.battery else None
+    finished = listed_runs(battery=candidate.title, status=Run.Status.FINISHED).filter(pairing=None, fair_scored__gt=0)
+    return pinned if pinned and pinned != candidate else finished.filter(pk__lt=candidate.pk).first()
 
 
 def _run(request: HttpRequest, side: str) -> Run | None:

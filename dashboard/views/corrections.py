@@ -95,6 +95,8 @@ def _apply(request: HttpRequest, rescore: Correction) -> HttpResponse:
     if rescore.state != Correction.State.APPLIED:
         apply_rescore(rescore=rescore, why=request.POST.get("why", ""), author=person.name)
     if "spread" in request.POST:
+        if hasattr(rescore, "undo"):
+            raise Refused("This rescore has been undone, so it was not applied to other runs.")
         others = spread_rescore(
             rescore=rescore, author=person.name, why=rescore.why, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES
         )

@@ -1,6 +1,7 @@
+import pytest
 from playwright.sync_api import expect
 
-from tests.support.files import task, writing
+from tests.support.files import task, write, writing
 from workers.scripted import Step
 
 TRACKS = {
@@ -17,11 +18,17 @@ WRONG_GATES = {
 }
 
 
-def sixteen_tasks(tackroom):
+@pytest.fixture
+def battery(tackroom):
+    """Sixteen tasks, on an endpoint that pages label as scripted, since the docs show this test's scoreboard."""
+    price = "models.test.price = { input = 1.0, cached = 0.1, output = 4.0 }"
+    write(tackroom.home, {"tackroom.toml": f'[endpoints.scripted]\nurl = "{tackroom.endpoint.url}"\n{price}'})
     tackroom.endpoint.script("Save the total", writing({"report.md": "Total: 42"}))
     tackroom.endpoint.script("write-up", Step(say="The total is 42."))
     tackroom.endpoint.script("fix-git", writing({"report.md": "Total: 17"}))
-    tackroom.endpoint.script("", writing({"report.md": "Total: 42"}))
+    for size, name in enumerate(" ".join(TRACKS.values()).split()):
+        if name not in ("write-up", "fix-git"):
+            tackroom.endpoint.script(name, writing({"report.md": "Total: 42" + " A note." * (size * 37 % 200)}))
     gates = {name: RIGHT_GATE.replace(right, wrong) for name, (right, wrong, _) in WRONG_GATES.items()}
     tasks = [
         task(name, gates.get(name, RIGHT_GATE), f'track = "{track}"')
@@ -31,8 +38,8 @@ def sixteen_tasks(tackroom):
     return tackroom.battery('name = "sixteen"\n' + "".join(tasks))
 
 
-def test_fixing_gates_and_rerunning_takes_11_of_16_to_14_to_15_and_the_report_agrees(page, screenshot, tackroom, site):
-    page.goto(site + tackroom.run(sixteen_tasks(tackroom), "--detach")["path"])
+def test_fixed_gates_and_a_rerun_take_11_of_16_to_14_to_15(page, screenshot, tackroom, battery, site):
+    page.goto(site + tackroom.json("run", battery, "--model", "scripted/test", "--detach")["path"])
     totals = page.locator("#summary .total strong")
     expect(totals).to_have_text(["11/16 passed"])
     expect(page.locator("#poll[hx-get]")).to_have_count(0)
@@ -63,7 +70,7 @@ def test_fixing_gates_and_rerunning_takes_11_of_16_to_14_to_15_and_the_report_ag
     expect(page.locator("#poll[hx-get]")).to_have_count(0)
     expect(page.locator("#trials .status.good")).to_have_count(15)
     expect(page.locator("#trials .note")).to_have_text(["rescore 1", "rescore 2", "rescore 3", "rerun 4"])
-    expect(page.locator("#trials tr").last).to_be_in_viewport(ratio=0.99)
+    expect(page.locator("#note-4")).to_be_in_viewport(ratio=0.99)
     expect(page.locator("#chart .scatterlayer .point")).to_have_count(16)
     screenshot("corrected-scoreboard")
 
@@ -87,3 +94,10 @@ def test_fixing_gates_and_rerunning_takes_11_of_16_to_14_to_15_and_the_report_ag
     expect(totals).to_have_text(["11/16 raw", "13/16 rescored", "14/16 with reruns"])
     expect(page.locator("#note-2")).to_contain_text("Undone by")
     expect(page.locator("#chart .scatterlayer .point")).to_have_count(16)
+
+    page.get_by_role("link", name="sixteen").click()
+    expect(page.locator("#leaderboard")).to_contain_text("13/16")
+    expect(page.locator("#trend .scatterlayer .point, #costs .scatterlayer .point")).to_have_count(2)
+    page.get_by_role("link", name="Usage").click()
+    expect(page.locator("#by-purpose td").nth(1)).to_have_text(str(len(tackroom.endpoint.requests)))
+    expect(page.locator("#chart .barlayer .point").first).to_be_visible()

@@ -1,7 +1,9 @@
+import threading
+
 from playwright.sync_api import expect
 
 from tests.support.fan_out import CORPUS, GATES, script_fan_out
-from tests.support.files import task
+from tests.support.files import WRITE_DONE, task
 from workers.scripted import Step
 
 
@@ -77,3 +79,21 @@ def test_a_person_starts_a_session_leaves_comes_back_cancels_a_child_and_ends_it
     page.get_by_role("button", name="End session").click()
     expect(page.locator("#verdict .status")).to_have_text("finished")
     expect(page.locator("#controls")).to_be_hidden()
+
+
+def test_many_lanes_scroll_in_place_and_stay_where_they_were_on_an_update(page, screenshot, tackroom, site):
+    release = threading.Event()
+    tackroom.endpoint.script("Dig", Step(say="Dug."))
+    tackroom.endpoint.hold("Last", lambda: release.wait(120))
+    spawn = "for n in range(39): await rlm('Dig', name=f'c{n}')\nawait rlm('Last', name='last')"
+    tackroom.endpoint.script("many", spawn, WRITE_DONE)
+    run = tackroom.run(tackroom.battery(task("many", keys="subagents.max_children = 40")), "--detach")
+    page.goto(site + run["trials"][0]["path"])
+    expect(page.locator("#lane-41")).to_have_text("last")
+    page.evaluate("for (const part of document.querySelectorAll('.bounded')) part.scrollTop = 200")
+    release.set()
+    expect(page.locator("#verdict .status")).to_have_text("pass")
+    expect(page.locator("#lanes .axis")).to_be_in_viewport()
+    expect(page.locator("#gates")).to_be_in_viewport()
+    assert page.locator(".bounded").evaluate_all("parts => parts.map(part => part.scrollTop)") == [200, 200]
+    screenshot("many-lanes")

@@ -8,10 +8,13 @@ from django.utils import timezone
 
 from dashboard.urls import urlpatterns
 from runs.models import LoginLink, Run
+from runs.services.comments import add_comment
+from runs.services.corrections import override_trial
 from runs.services.people import add_person, issue_login_token
-from tests.support.records import launch
+from tests.support.records import finish_all, launch, live_worker
 
 pytestmark = pytest.mark.django_db
+SIGN_OUT = '<form method="post" action="/logout/">'
 PATHS = ["/" + re.sub("<.*?>", "1", str(url.pattern)) for url in urlpatterns if isinstance(url, URLPattern)]
 
 
@@ -49,3 +52,35 @@ def test_writes_need_the_role_and_the_csrf_token(tmp_path, role, checks_csrf):
     assert client.post("/runs/new-session/", form | {"prompt": "x"}).status_code == 403
     assert client.post("/sessions/1/instruct/", {"action": "end"}).status_code == 403
     assert list(Run.objects.values_list("status", flat=True)) == ["queued"]
+
+
+@pytest.mark.parametrize(("role", "checks_csrf"), [("viewer", False), ("approver", True)])
+def test_corrections_and_comments_need_the_role_and_the_csrf_token(tmp_path, role, checks_csrf):
+    run, client = launch(tmp_path), Client(enforce_csrf_checks=checks_csrf)
+    finish_all(live_worker(), "fail")
+    trial = run.trials.get()
+    override = override_trial(trial=trial, status="pass", why="Read it.", author="b")
+    flag = add_comment(run=run, trial=None, event=None, author="b", text="Look.", flag=True)
+    client.force_login(add_person(name="a", role=role))
+    paths = [
+        *(f"/runs/{run.pk}/{action}/" for action in ("pin", "comment", "rescore", "rerun")),
+        *(f"/trials/{trial.pk}/{action}/" for action in ("gates", "override", "rerun")),
+        f"/corrections/{override.pk}/",
+        f"/corrections/{override.pk}/undo/",
+        f"/comments/{flag.pk}/flag/",
+        "/compare/settle/",
+    ]
+    assert {path: client.post(path).status_code for path in paths} == dict.fromkeys(paths, 403)
+
+
+def test_a_viewer_is_offered_no_write(client, tmp_path):
+    run = launch(tmp_path)
+    finish_all(live_worker(), "fail")
+    other = launch(tmp_path)
+    finish_all(live_worker())
+    override = override_trial(trial=run.trials.get(), status="pass", why="Read it.", author="b")
+    add_comment(run=run, trial=None, event=None, author="b", text="Look.", flag=True)
+    client.force_login(add_person(name="a", role="viewer"))
+    paths = [each.get_absolute_url() for each in (run, run.trials.get(), override)]
+    for path in (*paths, f"/compare/?candidate={other.pk}"):
+        assert re.findall('<form[^>]*method="post"[^>]*>', client.get(path).text) == [SIGN_OUT]
