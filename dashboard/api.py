@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, cast
 from django.conf import settings
 from django.core.exceptions import PermissionDenied
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
 from ninja import NinjaAPI, Query, Schema, Status
 from ninja.security import HttpBearer
@@ -16,7 +16,7 @@ from runs.core.endpoints import ModelSettings
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import GateOutcome
 from runs.core.reports import CommentReport, Comparison, FindingReport, RunReport, RunSummary, Spending, TrialReport
-from runs.core.values import Label, Text
+from runs.core.values import Label, Number, Text
 from runs.formats.exports import FORMATS
 from runs.models import Battery, Person, Run, Trial
 from runs.queries import history, reports
@@ -33,6 +33,8 @@ from runs.services.people import holder_of_api_token
 
 Id = Annotated[int, Field(ge=0, lt=10**18)]
 Words = Annotated[Text, Field(max_length=200)]
+RunFilter = Literal["", "queued", "running", "finished", "cancelled", "failing"]
+_STATUSES = {BadInput: 400, PermissionDenied: 403, Http404: 404, Refused: 409}
 
 
 class _Token(HttpBearer):
@@ -48,14 +50,18 @@ class Paging(Schema):
         return list(rows[self.offset : self.offset + self.limit])
 
 
+class ChosenRuns(Schema):
+    run: list[Id] = Field(max_length=50)
+
+
 class NewRun(Schema):
     model_config = ConfigDict(extra="forbid")
 
     battery: Label
     model: Label | None = None
     agent: Label | None = None
-    trials: Annotated[int, Field(ge=1)] = 1
-    parallel: Annotated[int, Field(ge=1, le=MAX_PARALLEL)] = DEFAULT_PARALLEL
+    trials: Annotated[int, Field(ge=1), Number] = 1
+    parallel: Annotated[int, Field(ge=1, le=MAX_PARALLEL), Number] = DEFAULT_PARALLEL
     tracks: list[Label] = []
     tasks: list[Label] = []
     settings: ModelSettings = ModelSettings()
@@ -87,11 +93,11 @@ api = NinjaAPI(title="Tackroom", auth=_Token(), docs_url=None, urls_namespace="a
 
 
 def _refusal(request: HttpRequest, error: Any) -> HttpResponse:
-    status = {BadInput: 400, PermissionDenied: 403, Refused: 409}[type(error)]
+    status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
     return api.create_response(request, {"detail": str(error)}, status=status)
 
 
-for _kind in (BadInput, PermissionDenied, Refused):
+for _kind in _STATUSES:
     api.add_exception_handler(_kind, _refusal)
 
 
@@ -108,7 +114,7 @@ def _run(pk: int) -> Run:
 
 @api.get("/runs", response=list[RunSummary])
 def list_runs(
-    request: HttpRequest, paging: Query[Paging], search: Words = "", status: Words = "", battery: Words = ""
+    request: HttpRequest, paging: Query[Paging], search: Words = "", status: RunFilter = "", battery: Words = ""
 ) -> Any:
     """Newest first."""
     return [reports.run_summary(run) for run in paging.of(listed_runs(search, status, battery))]
@@ -121,7 +127,8 @@ def start_run(request: HttpRequest, asked: NewRun) -> Any:
     launch = Launch(
         _operator(request).name, model_settings=asked.settings, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES, **chosen
     )
-    return Status(201, reports.run_report(launch_run(battery=find_battery(asked.battery), launch=launch)))
+    battery = find_battery(asked.battery, looked_for="a stored battery's name")
+    return Status(201, reports.run_report(launch_run(battery=battery, launch=launch)))
 
 
 @api.get("/runs/{run_id}", response=RunReport)
@@ -155,7 +162,7 @@ def get_trial(request: HttpRequest, trial_id: Id) -> Any:
 def list_events(request: HttpRequest, trial_id: Id, after: Id = 0, attempt: Id | None = None) -> Any:
     """Up to 100 of the latest attempt's events. Pass the last one's number as `after` for more."""
     attempts = get_object_or_404(Trial, pk=trial_id).attempts
-    found = (attempts.filter(number=attempt) if attempt else attempts).last()
+    found = attempts.last() if attempt is None else get_object_or_404(attempts, number=attempt)
     page = transcript_page(found, after)[0] if found else []
     return [events.Event(number=e.number, session=e.session.key, at=e.at, body=e.body) for e in page]
 
@@ -167,9 +174,9 @@ def compare(request: HttpRequest, candidate: Id, baseline: Id | None = None) -> 
 
 
 @api.get("/grid", response=list[history.GridRow])
-def grid(request: HttpRequest, run: Query[Annotated[list[Id], Field(max_length=50)]]) -> Any:
+def grid(request: HttpRequest, chosen: Query[ChosenRuns]) -> Any:
     """Each task's score in each of these runs. Repeat `run` for each."""
-    return history.task_grid([_run(pk) for pk in run])
+    return history.task_grid([_run(pk) for pk in chosen.run])
 
 
 @api.get("/batteries", response=list[BatteryReport])
@@ -209,3 +216,8 @@ def usage(request: HttpRequest, days: Annotated[int, Field(ge=1, le=3660)] = 30)
 @api.get("/search", response=Found)
 def find(request: HttpRequest, q: Annotated[Words, Field(min_length=2)], before: Id | None = None) -> Any:
     return search(q, before)
+
+
+@api.api_operation(["GET", "POST", "PUT", "PATCH", "DELETE"], "/{path:rest}", auth=None, include_in_schema=False)
+def unknown(request: HttpRequest, rest: str) -> Any:
+    raise Http404("The API has no such address. They are listed in /api/openapi.json, and none ends with a slash.")

@@ -9,6 +9,7 @@ from dashboard.cli.batteries import NoSandbox, open_battery
 from dashboard.cli.runs import Detach, RunArgument
 from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.errors import BadInput, Refused
+from runs.core.text import suggest
 from runs.formats.battery import BatterySource
 from runs.formats.toml import read_text_file
 
@@ -42,13 +43,13 @@ def rescore(
     from runs.queries.lookups import find_run
     from runs.services.batteries import store_battery
     from runs.services.corrections import checked_reason
-    from runs.services.rescoring import spread_rescore, try_rescore
+    from runs.services.rescoring import rescores_to, spread_rescore, try_rescore
     from runs.services.storage import FileStore
 
     target, reason = find_run(run), None if dry_run else checked_reason(why)
     fixes = {spec.id: spec for spec in found.definitions if not task or spec.id in task}
     for name in set(task or ()) - fixes.keys():
-        raise BadInput(f'The battery has no task "{name}".')
+        raise BadInput(f'The battery has no task "{name}". {suggest(name, (spec.id for spec in found.definitions))}')
     if isinstance(found, BatterySource):
         found.files.commit(FileStore())
     tried = try_rescore(run_id=target.pk, fixes=fixes, author=system_user(), why=reason, sandboxed=not no_sandbox)
@@ -56,13 +57,16 @@ def rescore(
         output.note("No trial of this run would be graded differently, so nothing was changed.")
     else:
         _await(tried)
-    if dry_run:
-        return _print_flips(tried)
-    if isinstance(found, BatterySource):
+        _require_applied([tried])
+    if isinstance(found, BatterySource) and not dry_run:
         store_battery(source=found)
-    if tried and all_runs:
-        for other in spread_rescore(rescore=tried, author=system_user(), why=why, sandboxed=not no_sandbox):
-            _await(other)
+    others: list[Correction] = []
+    for each in ([tried] if tried else rescores_to(target, fixes)) if all_runs else ():
+        started = spread_rescore(rescore=each, author=system_user(), why=reason, sandboxed=not no_sandbox)
+        others += map(_await, started)
+    _require_applied(others)
+    if dry_run:
+        return _print_flips([tried, *others] if tried else others)
     raise typer.Exit(exit_status(*print_runs([target])))
 
 
@@ -91,6 +95,7 @@ def rerun(
     from dashboard.cli.printing import print_runs
     from runs.queries.lookups import find_run
     from runs.services.agents import scan_agent
+    from runs.services.corrections import require_settled
     from runs.services.reruns import Rerun, rerun_trials
 
     target, workers = find_run(run), OnDemand()
@@ -104,13 +109,20 @@ def rerun(
         revision=scan_agent(name=agent) if agent else None,
         sandboxed=not no_sandbox,
     )
+    require_settled(target)
     workers.adopt(target)
-    rerun_trials(run_id=target.pk, rerun=request)
+    correction = rerun_trials(run_id=target.pk, rerun=request)
     target.refresh_from_db()
-    if not detach:
-        raise typer.Exit(follow([target], workers))
-    workers.ensure(target)
-    print_runs([target])
+    if detach:
+        workers.ensure(target)
+        print_runs([target])
+        return
+    status = follow([target], workers)
+    # Such a rerun replaces no score, so the scoreboard alone would not show what happened to it.
+    if status != output.INTERRUPTED and (errored := correction.reruns.filter(status="error").first()):
+        output.note(f"The rerun of {errored.task.key} ended in error. {errored.reason}")
+        status = output.ERRORED
+    raise typer.Exit(status)
 
 
 @app.command()
@@ -137,12 +149,10 @@ def undo(correction: Annotated[str, typer.Argument(help="Its number, as `show` p
     print_runs([found.run])
 
 
-def _await(rescore: "Correction") -> None:
-    """Raises Refused if it was to be applied and could not be."""
+def _await(rescore: "Correction") -> "Correction":
     from dashboard.cli.following import POLL_SECONDS
     from dashboard.cli.local_workers import OnDemand
     from runs.queries.corrections import describe
-    from runs.services.rescoring import obstacle
 
     workers = OnDemand()
     with output.console(stderr=True).status(f"Running the gates on run {rescore.run_id}"):
@@ -150,14 +160,27 @@ def _await(rescore: "Correction") -> None:
             workers.ensure(rescore.run)
             time.sleep(POLL_SECONDS)
             rescore.refresh_from_db()
-    if rescore.why and rescore.state != rescore.State.APPLIED:
-        raise Refused(f"Run {rescore.run_id} was not rescored. {obstacle(rescore.run, rescore)}")
-    output.note(f"Run {rescore.run_id}, {describe([rescore])[0].summary}")
+    if not _was_refused(rescore):
+        output.note(f"Run {rescore.run_id}, {describe([rescore])[0].summary}")
+    return rescore
 
 
-def _print_flips(rescore: "Correction | None") -> None:
+def _was_refused(rescore: "Correction") -> bool:
+    return bool(rescore.why) and rescore.state != rescore.State.APPLIED
+
+
+def _require_applied(rescores: list["Correction"]) -> None:
+    from runs.services.rescoring import obstacle
+
+    if refused := list(filter(_was_refused, rescores)):
+        raise Refused(" ".join(f"Run {each.run_id} was not rescored. {obstacle(each.run, each)}" for each in refused))
+
+
+def _print_flips(rescores: list["Correction"]) -> None:
     from runs.queries.corrections import describe
 
-    trials = describe([rescore])[0].trials if rescore else []
-    rows = [(t.task, str(t.trial), output.status_word(t.before), output.status_word(t.after)) for t in trials]
-    output.result({"trials": trials}, output.table(["Task", "Trial", "Now", "Would be"], rows))
+    flips = [(rescore.run_id, flip) for rescore in rescores for flip in describe([rescore])[0].trials]
+    word = output.status_word
+    rows = [(str(run), f.task, str(f.trial), word(f.before), word(f.after)) for run, f in flips]
+    trials = [{"run": run, **dict(flip)} for run, flip in flips]
+    output.result({"trials": trials}, output.table(["Run", "Task", "Trial", "Now", "Would be"], rows))

@@ -48,7 +48,8 @@ def _scoreboard(run: Run) -> Iterator[RenderableType]:
     marks = {correction.id: f"{correction.kind} {correction.id}" for correction in corrections}
     headings = ["Task", "Track", "Status", "Gates", "Time", "Tokens", "Cost", "Why"]
     yield output.table(headings, [_row(run, trial, marks) for trial in scoreboard_trials(run)], numeric=headings[3:7])
-    yield f"{run.score_in_words} · tokens {show_tokens(run.usage)} · cost {show_cost(run.usage)}"
+    of_all = f" ({run.passed}/{run.trial_count} of all trials)" * (0 < run.scored < run.trial_count)
+    yield f"{run.score_in_words}{of_all} · tokens {show_tokens(run.usage)} · cost {show_cost(run.usage)}"
     if run.trials_per_task > 1 and (figures := summarise(fair_results(run))).interval:
         k, (low, high) = max(figures.pass_at_k), figures.interval
         chances = f"pass@{k} {figures.pass_at_k[k]:.2f} · pass^{k} {figures.pass_all_k[k]:.2f}"

@@ -59,7 +59,8 @@ def run_battery(
         profile=workers.profile,
     )
     runs = launch_runs(battery=found, launches=for_each(launch, model or (), agent or ()))
-    output.note(f"Run {listing(str(run.pk) for run in runs)} is launched.")
+    numbers = listing(str(run.pk) for run in runs)
+    output.note(f"Runs {numbers} are launched." if len(runs) > 1 else f"Run {numbers} is launched.")
     if not detach:
         raise typer.Exit(follow(runs, workers))
     for run in runs:

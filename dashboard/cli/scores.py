@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,6 +10,9 @@ from dashboard.cli.startup import open_data_folder, page_url, system_user
 from runs.core.reports import Comparison
 from runs.core.statistics import MAX_ROUNDS
 from runs.core.text import one_line
+
+if TYPE_CHECKING:
+    from runs.models import Run
 
 app = typer.Typer()
 
@@ -24,29 +27,24 @@ def compare(
 ) -> None:
     """Say whether one run is better or worse than another. Exits with 1 if it is worse."""
     open_data_folder()
-    from dashboard.cli.following import wait
-    from dashboard.cli.local_workers import OnDemand
     from runs.queries.comparison import compare_runs
     from runs.queries.lookups import find_baseline, find_run
-    from runs.services.pairing import settle_by_pairing
 
     after = find_run(candidate or baseline)
     runs = [find_run(baseline) if candidate else find_baseline(after), after]
     if settle:
-        workers = OnDemand()
-        options = {"author": system_user(), "profile": workers.profile}
-        pairing = settle_by_pairing(
-            baseline=runs[0], candidate=after, rounds=rounds, sandboxed=not no_sandbox, **options
-        )
-        output.note(f"Runs {pairing.baseline_id} and {pairing.candidate_id} are launched, interleaved.")
-        wait([find_run(str(key)) for key in (pairing.baseline_id, pairing.candidate_id)], workers)
-        runs = [find_run(str(key)) for key in (pairing.baseline_id, pairing.candidate_id)]
+        runs = _settle(runs[0], after, rounds, sandboxed=not no_sandbox)
     for run in runs:
         if run.is_open or run.stop_reason:
             output.note(f"Run {run.pk} is incomplete. {run.stop_reason or 'It is still going.'}")
     comparison = compare_runs(*runs)
     _print(comparison)
-    raise typer.Exit(output.FAILED if comparison.verdict == "worse" else output.SUCCESS)
+    if comparison.verdict == "worse":
+        raise typer.Exit(output.FAILED)
+    if settle and any(run.is_open for run in runs):
+        raise typer.Exit(output.INTERRUPTED)
+    if settle and any(run.errors for run in runs):
+        raise typer.Exit(output.ERRORED)
 
 
 @app.command()
@@ -81,6 +79,23 @@ def export(
         output.result({"format": format, "content": content})
     else:
         typer.echo(content.encode(), nl=False)
+
+
+def _settle(baseline: "Run", candidate: "Run", rounds: int, sandboxed: bool) -> list["Run"]:
+    """Returns the two fresh runs."""
+    from dashboard.cli.following import wait
+    from dashboard.cli.local_workers import OnDemand
+    from runs.services.pairing import settle_by_pairing
+
+    workers = OnDemand()
+    options = {"author": system_user(), "profile": workers.profile}
+    pairing = settle_by_pairing(baseline=baseline, candidate=candidate, rounds=rounds, sandboxed=sandboxed, **options)
+    output.note(f"Runs {pairing.baseline_id} and {pairing.candidate_id} are launched, interleaved.")
+    runs = [pairing.baseline, pairing.candidate]
+    wait(runs, workers)
+    for run in runs:
+        run.refresh_from_db()
+    return runs
 
 
 def _print(comparison: Comparison) -> None:

@@ -11,7 +11,7 @@ from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
 from runs.core.values import Filled, Frozen, Label, Positive, Seconds
 
-_GRADING = ("gates", "hidden", "requirements", "gate_timeout")
+GRADING = ("gates", "hidden", "requirements", "gate_timeout")
 
 
 class TaskSettings(LimitChoices):
@@ -51,7 +51,7 @@ class Task(TaskSettings):
 
     def graded_like(self, other: "Task") -> Self:
         """What the agent was given stays, and how it is judged comes from the other."""
-        return self.model_copy(update={name: getattr(other, name) for name in _GRADING})
+        return self.model_copy(update={name: getattr(other, name) for name in GRADING})
 
     def differences(self, other: "Task") -> list[str]:
         changed = [name for name in Task.model_fields if getattr(self, name) != getattr(other, name)]
@@ -73,7 +73,7 @@ def terms_key(tasks: Iterable[Task]) -> str:
     """Equal for runs whose agents were given the same prompts, files and limits."""
     return _digest(
         sorted(
-            json.dumps(t.model_dump(mode="json", exclude={*_GRADING, "solution", "track"}, exclude_defaults=True))
+            json.dumps(t.model_dump(mode="json", exclude={*GRADING, "solution", "track"}, exclude_defaults=True))
             for t in tasks
         )
     )

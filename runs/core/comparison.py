@@ -12,6 +12,7 @@ from runs.core.usage import Tally
 
 NOTABLE_RATIO = 1.5
 SHOWN_KS = (1, 2, 3, 5, 10)
+_OPEN = {"queued", "running"}
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def paired_look(baseline: Results, candidate: Results, planned: int) -> Look:
     for number in range(1, planned + 1):
         pairs = {task: [side.get((task, number)) for side in sides] for task in tasks}
         statuses = {status for pair in pairs.values() for status in pair}
-        if statuses & {None, "queued", "running"}:
+        if statuses & {None, *_OPEN}:
             break
         rounds.append(
             {task: (a == "pass", b == "pass") for task, (a, b) in pairs.items()} if statuses <= set(SCORED) else None
@@ -106,6 +107,7 @@ def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Compar
     else:
         test = permutation_test((task.baseline, task.candidate) for task in comparable)
         verdict = test.verdict()
+    caveat = _caveat([baseline, candidate], plan)
     order = ["broken", "fixed", "not comparable", "unchanged"]
     by_change = {change: [task.task for task in tasks if task.change == change] for change in order}
     figures = [_figure(what, baseline, candidate, [task.task for task in comparable]) for what in _FIGURES]
@@ -113,7 +115,7 @@ def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Compar
         baseline=baseline.run,
         candidate=candidate.run,
         verdict=verdict,
-        sentence=" ".join([_verdict_words(verdict, comparable), *_change_words(by_change, figures)]),
+        sentence=" ".join([_verdict_words(verdict, comparable, caveat), *_change_words(by_change, figures)]),
         interleaved=plan is not None,
         p_better=float(test.p_better),
         p_worse=float(test.p_worse),
@@ -176,7 +178,16 @@ def _figure(what: str, baseline: Side, candidate: Side, tasks: Sequence[str]) ->
     )
 
 
-def _verdict_words(verdict: str, comparable: Sequence[TaskComparison]) -> str:
+def _caveat(sides: Sequence[Side], plan: Plan | None) -> str:
+    if plan and plan.is_cancelled:
+        return "the comparison was stopped before its last round"
+    statuses = {result.status for side in sides for results in side.results.values() for result in results}
+    return "trials are still going" if statuses & _OPEN else ""
+
+
+def _verdict_words(verdict: str, comparable: Sequence[TaskComparison], caveat: str) -> str:
+    if caveat and verdict == "inconclusive":
+        return f"Inconclusive: {caveat}."
     if not comparable:
         return "Inconclusive: no task was scored on both sides by the same gates."
     before, after = pooled(task.baseline for task in comparable), pooled(task.candidate for task in comparable)

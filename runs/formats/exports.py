@@ -11,9 +11,10 @@ from xml.etree import ElementTree
 from runs.core.reports import RunReport, TrialReport
 from runs.formats.findings_report import as_markdown
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
-# Where semicolons separate cells, a spreadsheet starts a new one after each, whatever the quotes.
-_FORMULA_AFTER_SEPARATOR = re.compile(r"([;\t])(?=[\s\"]*[=+\-@])")
+_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+_FORMULA = re.compile(rf"[\t\r\n]|\s*{_SIGN}")
+# A spreadsheet that expects semicolons does not see our quotes, and starts a cell after each one or a line break.
+_FORMULA_AFTER_SEPARATOR = re.compile(rf"([;\t\r\n])(?=[\s\"]*{_SIGN})")
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _JUNIT_TAGS = {"fail": "failure", "error": "error"}
 

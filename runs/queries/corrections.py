@@ -24,7 +24,7 @@ def describe(corrections: Sequence[Correction]) -> list[CorrectionReport]:
     edits: defaultdict[int | None, dict[str, GateEdit]] = defaultdict(dict)
     changes: defaultdict[int | None, dict[str, None]] = defaultdict(dict)
     for grading in gradings_of(corrections):
-        key, before = grading.trial.task.key, grading.replaces.verdict if grading.replaces else ""
+        key, before = grading.trial.task.key, grading.replaces.verdict if grading.replaces else grading.verdict
         flips[grading.rescore_id].append(Flip(trial=grading.trial_id, task=key, before=before, after=grading.verdict))
         if grading.task and key not in edits[grading.rescore_id]:
             edits[grading.rescore_id][key] = gate_edit(grading.replaced_task, grading.task)
@@ -45,7 +45,7 @@ def describe(corrections: Sequence[Correction]) -> list[CorrectionReport]:
 
 def gradings_of(corrections: Sequence[Correction]) -> QuerySet[Attempt]:
     decided = Attempt.objects.filter(rescore__in=corrections, state=Attempt.State.DECIDED)
-    return decided.select_related("task", "trial__task", "replaces__task").order_by("trial_id")
+    return decided.select_related("task", "trial__task", "trial__graded_task", "replaces__task").order_by("trial_id")
 
 
 def gate_edit(old: Task, new: Task) -> GateEdit:
@@ -69,7 +69,7 @@ def runs_with_same_gates(rescore: Correction) -> dict[int, dict[str, batteries.T
         run__version__battery=rescore.run.version.battery_id,
         run__open_trials=0,
         task__key__in={key for key, _ in fixes},
-        gates_passed__isnull=False,
+        rerun__undo=None,
     ).exclude(run=rescore.run_id)
     found: dict[int, dict[str, batteries.Task]] = {}
     for run_id, key, digest in others.values_list("run_id", "task__key", "graded_task__gates_digest").distinct():

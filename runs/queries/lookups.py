@@ -41,12 +41,14 @@ def _by_number(table: type[Row], typed: str, hint: str) -> Row:
     return row
 
 
-def find_battery(name: str) -> BatteryVersion:
+def find_battery(
+    name: str, looked_for: str = "a folder with a battery.toml, a file or a stored battery"
+) -> BatteryVersion:
     battery = Battery.objects.filter(name=storable(name)).select_related("current").first()
     if battery is None or battery.current is None:
         names = list(Battery.objects.values_list("name", flat=True))
         hint = suggest(name, names) if names else "`tackroom init battery FOLDER` writes an example."
-        raise BadInput(f'"{name}" is not a folder with a battery.toml, a file or a stored battery. {hint}')
+        raise BadInput(f'"{name}" is not {looked_for}. {hint}')
     return battery.current
 
 

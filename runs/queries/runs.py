@@ -50,7 +50,7 @@ def failing_now(looked_at: int = 50) -> list[Run]:
 
 
 def has_open_attempts(run_id: int) -> bool:
-    return Attempt.objects.filter(trial__run=run_id, state__in=Attempt.OPEN).exists()
+    return Attempt.objects.filter(trial__run=run_id, state__in=Attempt.OPEN, rescore=None).exists()
 
 
 def track_scores(run: Run) -> list[TrackScore]:

@@ -7,7 +7,7 @@ from django.db.models import Max, Q, TextField
 from django.db.models.functions import Cast
 
 from runs.core.events import texts_of
-from runs.core.text import one_line
+from runs.core.text import one_line, storable
 from runs.core.values import Frozen
 from runs.models import Comment, Correction, Event, GateResult, Trial
 from runs.queries.findings import listed_findings
@@ -34,6 +34,7 @@ class Found(Frozen):
 
 def search(words: str, before: int | None = None) -> Found:
     """The latest hits of each kind. Transcripts are searched a stretch at a time, so that no search takes long."""
+    words = storable(words)
     hits = [] if before else list(_records(words))
     events, older = _events(words, before)
     return Found(hits=hits + events, older=older)

@@ -23,6 +23,8 @@ def override_trial(*, trial: Trial, status: str, why: str, author: str) -> Corre
     with ledger.writing(trial.run_id) as run:
         trial.refresh_from_db()
         require_settled(run)
+        if Undo.objects.filter(correction__reruns=trial).exists():
+            raise Refused(f"Trial {trial.pk} belongs to a rerun that was undone, so it has no part in the score.")
         if trial.status == status:
             raise Refused(f"Trial {trial.pk} is already a {status}, so nothing was changed.")
         facts = {"trial": trial, "status_before": trial.status, "status": status}
@@ -40,17 +42,21 @@ def undo_correction(*, correction: Correction, author: str, why: str = "") -> No
         if correction.state != Correction.State.APPLIED or Undo.objects.filter(correction=correction).exists():
             raise Refused(f"That {correction.kind} is not in force, so there is nothing to undo.")
         Undo.objects.create(correction=correction, author=author, why=why)
-        mend_battery(correction, undoing=True)
         touched = Q(rerun=correction) | Q(overrides=correction) | Q(all_attempts__rescore=correction)
         derive_results(run, run.trials.filter(touched).distinct())
+        mend_battery(correction, undoing=True)
 
 
 def mend_battery(rescore: Correction, undoing: bool = False) -> None:
     """Only what is stored changes. The battery's folder is the person's."""
     battery = rescore.run.version.battery
-    if battery and rescore.mends_battery:
-        for old, new in {(g.replaced_task, g.task) for g in gradings_of([rescore]) if g.task}:
-            mend_stored_battery(battery=battery, old=new if undoing else old, new=old if undoing else new)
+    if not (battery and rescore.mends_battery):
+        return
+    gradings = [(grading, grading.task) for grading in gradings_of([rescore]) if grading.task]
+    # What it replaced may have been undone too, so undoing goes to the gates that the trials are left with.
+    edits = [(task, g.trial.graded_task) if undoing else (g.replaced_task, task) for g, task in gradings]
+    for old, new in dict.fromkeys(edits):
+        mend_stored_battery(battery=battery, old=old, new=new)
 
 
 def checked_reason(why: str, required: bool = True) -> str:
@@ -86,16 +92,18 @@ def _derive(run: Run, trial: Trial) -> None:
     # A rescore can be applied only if nothing has been since it was tried, so the latest attempt is the latest applied.
     gradings = list(trial.all_attempts.filter(in_force, state=Attempt.State.DECIDED).order_by("id"))
     override = trial.overrides.filter(undo=None).last()
+    latest = trial.graded_by = gradings[-1] if gradings else None
+    trial.graded_task = (latest and latest.task) or trial.task
     gates = {}
-    if gradings:
-        latest = trial.graded_by = gradings[-1]
-        trial.graded_status, trial.reason, trial.graded_task = latest.verdict, latest.reason, latest.task or trial.task
+    if latest:
+        trial.graded_status, trial.reason = latest.verdict, latest.reason
         gates = {name: status == "pass" for name, status in latest.gate_results.values_list("name", "status")}
-        trial.gates_passed, trial.gate_count = sum(gates.values()) if gates else None, len(gates) or trial.gate_count
+    trial.gates_passed = sum(gates.values()) if gates else None
+    trial.gate_count = len(trial.graded_task.spec["gates"])
     trial.status = override.status if override else trial.graded_status
-    marks = [trial.rerun_id, gradings[-1].rescore_id if gradings else None, override and override.pk]
+    marks = [trial.rerun_id, latest.rescore_id if latest and gates else None, override and override.pk]
     trial.marks = [mark for mark in marks if mark]
     trial.save()
-    if gradings:
+    if gradings and gradings[0].rescore_id is None:
         gradings[0].trial = trial
         derive_findings(gradings[0], gates)

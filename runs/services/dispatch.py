@@ -14,23 +14,29 @@ OFFER_STANDS_FOR = timedelta(seconds=5)
 
 
 def offer_work() -> None:
-    """Oldest first. A run has only `parallel` attempts open at once, so a large run cannot crowd out a small one."""
+    """Oldest first. A run has only `parallel` attempts going at once, so a large run cannot crowd out a small one."""
     offered = Q(offered_at__gt=Now() - OFFER_STANDS_FOR)
     queued = Attempt.objects.filter(state=Attempt.State.QUEUED)
-    waiting = list(queued.exclude(offered).order_by("id").values_list("id", "trial__run_id"))
+    waiting = list(queued.exclude(offered).order_by("id").values_list("id", "trial__run_id", "rescore"))
     workers = list(live_workers()) if waiting else []
     if not workers:
         return
     taken = Attempt.objects.filter(Q(state=Attempt.State.RUNNING) | Q(offered, state=Attempt.State.QUEUED))
-    load = Counter(taken.values_list("worker_id", flat=True))
-    runs = Run.objects.filter(pk__in={run for _, run in waiting}).only("model", "profile")
+    busy = list(taken.values_list("worker_id", "trial__run_id", "rescore"))
+    load, grading = Counter(worker for worker, _, _ in busy), Counter(run for _, run, rescore in busy if rescore)
+    runs = Run.objects.filter(pk__in={run for _, run, _ in waiting}).only("model", "profile", "parallel")
     suitable = {run.pk: _suitable(run, workers) for run in runs}
-    for attempt, run in waiting:
+    parallel = {run.pk: run.parallel for run in runs}
+    for attempt, run, rescore in waiting:
+        # A rescore queues all its attempts at once, and gates that fight for the processor would time out.
+        if rescore and grading[run] >= parallel[run]:
+            continue
         worker = max(suitable[run], key=lambda worker: worker.slots - load[worker.pk], default=None)
         if worker is None or load[worker.pk] >= worker.slots:
             continue
         if queued.filter(pk=attempt).exclude(offered).update(worker=worker, offered_at=Now()):
             load[worker.pk] += 1
+            grading[run] += bool(rescore)
             if not wake(queue=worker.queue, attempt_id=attempt):
                 return
 

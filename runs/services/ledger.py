@@ -65,9 +65,10 @@ def stop(run: Run, trial_status: str, reason: str) -> None:
     """End a run early. Attempts that are running stay their workers', to stop and to record what they used."""
     Attempt.objects.filter(trial__run=run, state=Attempt.State.QUEUED, rescore=None).delete()
     results = dict.fromkeys(["raw_status", "graded_status", "status"], trial_status)
-    run.trials.filter(status__in=Trial.OPEN).update(
-        reason=reason, finished_at=timezone.now(), change=run.change, **results
-    )
+    unfinished = run.trials.filter(status__in=Trial.OPEN)
+    origins = list(unfinished.exclude(origin=None).values_list("origin", flat=True))
+    unfinished.update(reason=reason, finished_at=timezone.now(), change=run.change, **results)
+    choose_among_reruns(run, origins)
     run.stop_reason = reason
     recount(run)
 
@@ -113,8 +114,12 @@ def recount(run: Run) -> None:
 
 
 def _finish_if_done(run: Run) -> None:
-    if run.is_open and not run.open_trials:
-        # Cancelling a rerun leaves the earlier results standing, and so leaves the run finished.
-        run.status = Run.Status.CANCELLED if run.stop_reason and run.unscored else Run.Status.FINISHED
-        # A rerun days later must not stretch the run's wall time.
-        run.finished_at = run.finished_at or timezone.now()
+    if run.open_trials:
+        return
+    if run.rerun_count and run.unscored and not run.stop_reason:
+        # Rerunning a part of a cancelled run does not make it whole.
+        run.stop_reason = run.trials.filter(is_current=True, status=Trial.Status.UNSCORED).earliest("id").reason
+    # Cancelling a rerun leaves the earlier results standing, and so leaves the run finished.
+    run.status = Run.Status.CANCELLED if run.stop_reason and run.unscored else Run.Status.FINISHED
+    # A rerun days later must not stretch the run's wall time.
+    run.finished_at = run.finished_at or timezone.now()

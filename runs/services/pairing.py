@@ -7,6 +7,7 @@ from django.db import transaction
 
 from runs.core.comparison import paired_look
 from runs.core.errors import BadInput, Refused
+from runs.core.scores import SCORED
 from runs.core.statistics import MAX_ROUNDS
 from runs.models import Pairing, Run, Trial
 from runs.queries.comparison import compare_runs, fair_results, tasks_to_settle
@@ -46,7 +47,8 @@ def advance_pairing(*, pairing_id: int) -> None:
 
 
 def _afresh(run: Run, targets: Sequence[str], launch: Launch) -> Run:
-    trials = run.trials.filter(is_fair=True, task__key__in=targets).select_related("graded_task").order_by("id")
+    scored = run.trials.filter(is_fair=True, task__key__in=targets, graded_status__in=SCORED)
+    trials = scored.select_related("graded_task").order_by("id")
     tasks = {trial.graded_task.key: trial.graded_task for trial in trials}
     return create_run(
         run.version, list(tasks.values()), Setup(run.revision, run.model_choice, run.tier_choices), launch

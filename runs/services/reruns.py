@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.db.models import Q
+
 from runs.core import batteries
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import Gate
 from runs.core.scores import SCORED
-from runs.core.text import suggest
+from runs.core.text import listing, suggest
 from runs.formats.battery import BatterySource
 from runs.models import BatteryVersion, Correction, Revision, Run, Task, Trial
 from runs.services import ledger
@@ -49,10 +51,11 @@ def rerun_trials(*, run_id: int, rerun: Rerun) -> Correction:
         )
         origins = [trial.origin or trial for trial in chosen]
         tasks = {old: _task(old, rerun, others) for old in {origin.graded_task for origin in origins}}
-        pairs = zip(chosen, origins, strict=True)
-        Trial.objects.bulk_create(
-            _again(trial, origin, tasks[origin.graded_task], rerun, correction) for trial, origin in pairs
-        )
+        pairs, scored = zip(chosen, origins, strict=True), _ever_scored(run)
+        again = [_again(trial, origin, tasks[origin.graded_task], rerun, correction) for trial, origin in pairs]
+        for trial in again:
+            trial.is_retry = not trial.changes and trial.origin_id not in scored
+        Trial.objects.bulk_create(again, batch_size=500)
         run.status, run.stop_reason, run.sandboxed = Run.Status.QUEUED, "", run.sandboxed and rerun.sandboxed
         derive_results(run, [])
         ledger.release(run)
@@ -71,10 +74,18 @@ def _chosen(run: Run, rerun: Rerun) -> list[Trial]:
         raise BadInput(f'Run {run.pk} has no task "{name}". {suggest(name, known)}')
     trials = [t for t in trials if t.task.key in (rerun.tasks or known) and t.status in (rerun.statuses or [t.status])]
     if not trials:
-        raise Refused(f"Run {run.pk} has no such trial that is a {' or '.join(rerun.statuses)}, so nothing was rerun.")
+        which = f" of {listing(rerun.tasks)}" * bool(rerun.tasks)
+        wanted = " or ".join(f'"{status}"' for status in rerun.statuses)
+        raise Refused(f"No trial{which} in run {run.pk} has the result {wanted}, so nothing was rerun.")
     if (rerun.prompts or rerun.gates) and len({trial.task.key for trial in trials}) > 1:
         raise BadInput("Another prompt or other gates can go to only one task. Name it, or give an edited battery.")
     return trials
+
+
+def _ever_scored(run: Run) -> set[int]:
+    """Originals that have had their one fair try. Undone retries count, or undoing a failure would buy another."""
+    tries = run.trials.filter(Q(origin=None) | Q(is_retry=True), graded_status__in=SCORED)
+    return {origin or trial for origin, trial in tries.values_list("origin", "id")}
 
 
 def _task(old: Task, rerun: Rerun, others: dict[str, batteries.Task] | None) -> Task:
@@ -96,6 +107,5 @@ def _again(current: Trial, origin: Trial, task: Task, rerun: Rerun, correction: 
         trial.changes.append(f"snapshot {origin.revision.snapshot_id[:10]} to {revision.snapshot_id[:10]}")
     trial.origin, trial.rerun, trial.marks = origin, correction, [correction.pk]
     trial.is_current = trial.is_fair = False
-    trial.is_retry = not trial.changes and origin.graded_status not in SCORED
     trial.status_before = current.status
     return trial

@@ -6,7 +6,7 @@ from runs.core import batteries
 from runs.core.attempts import AttemptResult, Regrading
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import TraceGate
-from runs.models import Attempt, Correction, Run, Trial
+from runs.models import Attempt, Correction, Run, Task, Trial
 from runs.queries.corrections import runs_with_same_gates
 from runs.queries.traces import full_trace
 from runs.services import ledger
@@ -28,16 +28,19 @@ def try_rescore(
 ) -> Correction | None:
     """Grade every trial of these tasks again, by their gates and hidden files. With `why`, apply the result too.
 
-    None if no trial that has been graded would get other gates.
+    None if no trial would get other gates.
     """
     why = "" if why is None else checked_reason(why)
     with ledger.writing(run_id) as run:
         require_settled(run)
-        trials = run.trials.filter(task__key__in=list(fixes)).select_related("task", "graded_task")
+        trials = run.trials.filter(task__key__in=list(fixes), rerun__undo=None).select_related("task", "graded_task")
         if not trials:
             raise BadInput(f"Run {run_id} has none of that battery's tasks.")
-        # A trial whose gates never ran has no finished work to grade. A gate that could not run may be able to now.
-        stale = [t for t in trials if t.gates_passed is not None and _needs_grading(t, fixes[t.task.key])]
+        stale = [trial for trial in trials if _needs_grading(trial, fixes[trial.task.key])]
+        if not mends_battery:
+            # A whole battery names every task. Where it mends nothing, a rerun keeps the gates that were chosen for it.
+            regraded = {trial.pk for trial in stale}
+            stale = [trial for trial in stale if trial.origin_id in regraded or not _has_own_gates(trial)]
         if not stale:
             return None
         facts = {
@@ -49,10 +52,8 @@ def try_rescore(
         }
         rescore = run.corrections.create(kind=Correction.Kind.RESCORE, state=Correction.State.TRYING, **facts)
         tasks = {old: derived_task(old, old.definition.graded_like(fixes[old.key])) for old in {t.task for t in stale}}
-        Attempt.objects.bulk_create(
-            Attempt(trial=trial, number=0, rescore=rescore, task=tasks[trial.task], replaces_id=trial.graded_by_id)
-            for trial in stale
-        )
+        Attempt.objects.bulk_create((_grading(trial, rescore, tasks[trial.task]) for trial in stale), batch_size=500)
+        _conclude_if_graded(run, rescore)
     offer_work()
     return rescore
 
@@ -67,13 +68,20 @@ def apply_rescore(*, rescore: Correction, why: str, author: str) -> None:
         _apply(run, rescore)
 
 
-def spread_rescore(*, rescore: Correction, author: str, why: str, sandboxed: bool = True) -> list[Correction]:
-    """Apply the same gates to the battery's other runs that were graded by the ones that it replaced."""
+def spread_rescore(*, rescore: Correction, author: str, why: str | None, sandboxed: bool = True) -> list[Correction]:
+    """Give the same gates to the battery's other runs that have the ones it replaced. Without `why`, only try them."""
     started = (
         try_rescore(run_id=run_id, fixes=fixes, author=author, why=why, sandboxed=sandboxed)
         for run_id, fixes in runs_with_same_gates(rescore).items()
     )
     return [correction for correction in started if correction]
+
+
+def rescores_to(run: Run, fixes: Fixes) -> list[Correction]:
+    """The run's standing rescores that gave it these gates and no others."""
+    standing = run.corrections.filter(kind=Correction.Kind.RESCORE, state=Correction.State.APPLIED, undo=None)
+    wanted = {(key, fix.gates_digest()) for key, fix in fixes.items()}
+    return [each for each in standing if set(each.gradings.values_list("task__key", "task__gates_digest")) <= wanted]
 
 
 def obstacle(run: Run, rescore: Correction) -> str | None:
@@ -86,9 +94,8 @@ def obstacle(run: Run, rescore: Correction) -> str | None:
         )
     if run.is_open or rescore.tried_at_edit != run.edits:
         return "The run has been corrected or rerun since these gates were tried. Try them again."
-    broken = (
-        rescore.gradings.filter(state=Attempt.State.DECIDED, verdict="error").exclude(replaces__verdict="error").first()
-    )
+    errors = rescore.gradings.filter(state=Attempt.State.DECIDED, verdict="error")
+    broken = errors.exclude(trial__graded_status="error").first()
     return (
         f"The new gates could not judge {broken.trial.task.key}, so nothing was changed. {broken.reason}"
         if broken
@@ -118,6 +125,10 @@ def conclude_grading(run: Run, attempt: Attempt, result: AttemptResult) -> None:
         # The provider was in doubt, and better gates do not remove that.
         attempt.verdict, attempt.reason = original.verdict, original.reason
         attempt.save(update_fields=["verdict", "reason"])
+    _conclude_if_graded(run, rescore)
+
+
+def _conclude_if_graded(run: Run, rescore: Correction) -> None:
     if not rescore.gradings.filter(state__in=Attempt.OPEN).exists():
         rescore.state = Correction.State.TRIED
         if rescore.why and not obstacle(run, rescore):
@@ -127,7 +138,20 @@ def conclude_grading(run: Run, attempt: Attempt, result: AttemptResult) -> None:
 
 def _needs_grading(trial: Trial, fix: batteries.Task) -> bool:
     current = trial.graded_task.definition
-    return current.graded_like(fix) != current or trial.graded_status == "error"
+    # A gate that could not run may be able to now.
+    return current.graded_like(fix) != current or (trial.graded_status == "error" and trial.gates_passed is not None)
+
+
+def _has_own_gates(trial: Trial) -> bool:
+    return trial.graded_status != "error" and not set(trial.changes).isdisjoint(batteries.GRADING)
+
+
+def _grading(trial: Trial, rescore: Correction, task: Task) -> Attempt:
+    attempt = Attempt(trial=trial, number=0, rescore=rescore, task=task, replaces_id=trial.graded_by_id)
+    if trial.gates_passed is None:
+        # Its gates never ran, so it has no finished work to grade. It still takes the new ones, for when it is rerun.
+        attempt.state, attempt.verdict, attempt.reason = Attempt.State.DECIDED, trial.graded_status, trial.reason
+    return attempt
 
 
 def _apply(run: Run, rescore: Correction) -> None:
