@@ -122,6 +122,9 @@ def rerun(
     if status != output.INTERRUPTED and (errored := correction.reruns.filter(status="error").first()):
         output.note(f"The rerun of {errored.task.key} ended in error. {errored.reason}")
         status = output.ERRORED
+    elif status == output.SUCCESS and correction.reruns.filter(status="unscored").exists():
+        output.note("The rerun was cancelled, so the earlier results stand.")
+        status = output.FAILED
     raise typer.Exit(status)
 
 

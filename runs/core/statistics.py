@@ -27,7 +27,7 @@ class Score(NamedTuple):
         return Score(self.passes + other.passes, self.trials + other.trials)
 
     def __str__(self) -> str:
-        return f"{self.passes}/{self.trials}"
+        return f"{self.passes}/{self.trials}" if self.trials else "no score"
 
 
 # A task's baseline and candidate.

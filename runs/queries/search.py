@@ -93,7 +93,7 @@ def _events(words: str, before: int | None) -> tuple[list[Hit], int | None]:
             )
             if len(hits) == HITS_OF_EACH_KIND * 2:
                 return hits, event.pk
-    return hits, bottom if bottom > 1 else None
+    return hits, bottom if Event.objects.filter(pk__lt=bottom).exists() else None
 
 
 def _around(words: str, text: str) -> str:

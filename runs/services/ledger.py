@@ -116,10 +116,11 @@ def recount(run: Run) -> None:
 def _finish_if_done(run: Run) -> None:
     if run.open_trials:
         return
-    if run.rerun_count and run.unscored and not run.stop_reason:
-        # Rerunning a part of a cancelled run does not make it whole.
-        run.stop_reason = run.trials.filter(is_current=True, status=Trial.Status.UNSCORED).earliest("id").reason
-    # Cancelling a rerun leaves the earlier results standing, and so leaves the run finished.
+    if run.rerun_count:
+        # Stopping a rerun leaves a whole run whole, and rerunning a part of a cancelled run does not make it so.
+        stopped = Q(status=Trial.Status.UNSCORED) | Q(status=Trial.Status.ERROR, reason=run.stop_reason)
+        cut_short = run.trials.filter(stopped, is_current=True).order_by("id").first()
+        run.stop_reason = cut_short.reason if cut_short else ""
     run.status = Run.Status.CANCELLED if run.stop_reason and run.unscored else Run.Status.FINISHED
     # A rerun days later must not stretch the run's wall time.
     run.finished_at = run.finished_at or timezone.now()

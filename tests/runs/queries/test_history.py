@@ -55,7 +55,9 @@ def test_many_trials_give_a_grid_flaky_tasks_and_both_denominators(tmp_path):
 
 
 def test_a_run_with_only_errors_has_no_score(tmp_path):
-    report = run_report(finished(tmp_path, {"a": ERROR, "b": ERROR}))
+    run = finished(tmp_path, {"a": ERROR, "b": ERROR})
+    report = run_report(run)
+    assert str(task_grid([run])[0].cells[0].score) == "no score"
     assert (report.score, report.statistics.pass_rate, report.statistics.interval) == ("no score, 2 errors", None, None)
 
 

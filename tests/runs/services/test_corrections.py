@@ -177,7 +177,11 @@ def test_a_cancelled_rerun_leaves_the_score_and_a_partly_rerun_cancelled_run_sta
     run = finished(tmp_path, {"a": FAIL})
     rerun_trials(run_id=run.pk, rerun=Rerun(author="ada", statuses=["fail"]))
     cancel_run(run_id=run.pk, by="ada")
-    assert (fresh(run).status, fresh(run).failed, fresh(run).unscored) == ("finished", 1, 0)
+    assert (fresh(run).status, fresh(run).score_in_words, fresh(run).stop_reason) == (
+        "finished",
+        "0/1 raw, 0/1 with reruns",
+        "",
+    )
     run = cancel_run(run_id=launch(tmp_path, "ab").pk, by="ada")
     rerun(run, PASS, tasks=["a"])
     assert (fresh(run).status, fresh(run).stop_reason) == ("cancelled", "Cancelled by ada.")
@@ -202,6 +206,15 @@ def test_a_rerun_that_makes_no_sense_changes_nothing(tmp_path, options, kind, me
     with pytest.raises(kind, match=message):
         rerun(run, PASS, **options)
     assert (run.trials.count(), run.corrections.count(), fresh(run).status) == (2, 0, "finished")
+
+
+def test_a_rerun_that_meets_a_bad_key_stops_and_its_reason_stays_until_the_errors_are_mended(tmp_path):
+    run = cancel_run(run_id=launch(tmp_path, "ab", parallel=1).pk, by="ada")
+    rerun_trials(run_id=run.pk, rerun=Rerun(author="ada", tasks=["a", "b"]))
+    finish_attempt(claim=claim_next(live_worker()), result=AttemptResult(reason="Bad key.", follow_up="stop-run"))
+    assert (fresh(run).errors, fresh(run).stop_reason) == (2, "Bad key.")
+    rerun(run, PASS, statuses=["error"])
+    assert (fresh(run).fair_score, fresh(run).status, fresh(run).stop_reason) == ((2, 2), "finished", "")
 
 
 def test_a_run_that_is_going_cannot_be_corrected(tmp_path):
