@@ -87,13 +87,14 @@ class RunForm(_AgentForm):
 
 
 class RerunForm(forms.Form):
-    """It starts as the original trial was, with the gates that it has now."""
+    """It starts as this trial was, with the gates that it has now, so that one rerun can build on another."""
 
     gates = forms.CharField(widget=forms.Textarea({"rows": 8, "class": "code", "spellcheck": "false"}))
     agent = forms.ChoiceField(label="Snapshot", required=False)
-    why = forms.CharField(label="Why", required=False)
+    why = forms.CharField(label="Why", required=False, help_text="It is shown under the scoreboard and in reports.")
 
     def __init__(self, data: QueryDict | None, *, trial: Trial) -> None:
+        self._revision = trial.revision
         self._task = task = trial.graded_task.definition
         super().__init__(data, initial={"gates": gates_as_toml(task.gates)})
         self.label_suffix = ""
@@ -115,6 +116,6 @@ class RerunForm(forms.Form):
             why=data["why"],
             prompts=[data[name] for name in self._prompts],
             gates=read_gates(data["gates"]),
-            revision=scan_agent(name=data["agent"]) if data["agent"] else None,
+            revision=scan_agent(name=data["agent"]) if data["agent"] else self._revision,
             sandboxed=settings.SANDBOX_RUNS_FROM_PAGES,
         )

@@ -63,8 +63,9 @@ function layout(chart) {
 }
 
 async function draw(element) {
-  const chart = await (await fetch(element.dataset.chart)).json();
-  if (!chart.series.some((series) => series.points.length)) return;
+  // Leaving the page cuts the request short, which is no fault.
+  const chart = await fetch(element.dataset.chart).then((response) => response.json()).catch(() => null);
+  if (!chart?.series.some((series) => series.points.length)) return;
   await loadPlotly();
   const isFirst = !element.data;
   if (isFirst) element.replaceChildren();

@@ -9,7 +9,7 @@ document.addEventListener("keydown", (event) => {
     if (search) event.preventDefault();
     search?.focus();
   } else if (event.key === "j" || event.key === "k") {
-    const items = [...document.querySelectorAll("main .item")];
+    const items = [...document.querySelectorAll("main .item")].filter((item) => item.checkVisibility?.() ?? true);
     const next = items.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1);
     items[Math.max(0, Math.min(items.length - 1, next))]?.focus();
   }

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from django.conf import settings
 from django.contrib import messages
+from django.db.models import F
+from django.db.models.lookups import Exact
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
@@ -75,7 +77,8 @@ def correction(request: HttpRequest, pk: int) -> HttpResponse:
     elif seen == found.run.change and found.state == Correction.State.TRYING:
         return nothing_new()
     is_rescore, (report,) = found.kind == Correction.Kind.RESCORE, describe([found])
-    gradings = gradings_of([found]).prefetch_related("gate_results", "replaces__gate_results")
+    flips_first = gradings_of([found]).order_by(Exact(F("verdict"), F("replaces__verdict")).asc(), "trial_id")
+    gradings = flips_first.prefetch_related("gate_results", "replaces__gate_results")
     context = {
         "correction": found,
         "run": found.run,
@@ -124,7 +127,7 @@ def override(request: HttpRequest, pk: int) -> HttpResponse:
 
 def rerun_task(request: HttpRequest, pk: int) -> HttpResponse:
     person, trial = operator(request), get_object_or_404(trials_with_context(), pk=pk)
-    form = RerunForm(request.POST if request.method == "POST" else None, trial=trial.origin or trial)
+    form = RerunForm(request.POST if request.method == "POST" else None, trial=trial)
     if form.is_valid():
         try:
             rerun_trials(run_id=trial.run_id, rerun=form.rerun(person.name))

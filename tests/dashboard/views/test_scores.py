@@ -73,6 +73,21 @@ def test_a_browsers_line_ends_are_no_change_to_a_prompt(signed_in, tmp_path, wor
     assert again.changes == changes and "\r" not in again.task.definition.prompts[0]
 
 
+def test_rerunning_a_rerun_starts_from_its_prompt(signed_in, tmp_path, worker):
+    run = failed_run(tmp_path, worker)
+    signed_in.post(f"/trials/{run.trials.get().pk}/rerun/", {"prompt_1": "Try harder", "gates": OTHER_GATE})
+    finish(worker, "fail")
+    form = signed_in.get(f"/trials/{run.trials.latest('id').pk}/rerun/").context["form"]
+    assert form["prompt_1"].value() == "Try harder" and "other.txt" in form["gates"].value()
+
+
+def test_a_rescore_lists_the_trials_that_would_flip_first(signed_in, tmp_path, worker):
+    run = launch(tmp_path, trials=2)
+    finish(worker, "pass", "fail")
+    page = signed_in.get(tried(signed_in, worker, run.trials.first()))
+    assert "1 of 2 trials would flip" in page.text and [row.trial.number for row in page.context["page"]] == [2, 1]
+
+
 def test_before_and_after_reloads_when_the_rerun_ends(signed_in, tmp_path, worker):
     run = failed_run(tmp_path, worker)
     signed_in.post(f"/runs/{run.pk}/rerun/", {"status": "fail"})
