@@ -65,7 +65,7 @@ def trend_chart(runs: Sequence[Run], ranked: Sequence[Run]) -> Chart:
         x, harness, score = f"#{run.pk}", harness_of(run), run.fair_score
         if harnesses.setdefault(run.revision.agent_id, harness) != harness:
             has_same_version = harnesses[run.revision.agent_id][0] == harness[0]
-            marks.append((x, run.revision.snapshot_id[:6] if has_same_version else harness[0]))
+            marks.append((x, harness[1][:6] if has_same_version else harness[0]))
             harnesses[run.revision.agent_id] = harness
         label = f"Run {run.pk}, {run.created_at:%Y-%m-%d}: {score}" + (
             "" if run in ranked else ", with other tasks or gates"

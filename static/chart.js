@@ -3,7 +3,7 @@
 "use strict";
 
 const plotlyAddress = document.currentScript.dataset.plotly;
-const formats = { tokens: { tickformat: "~s" }, percent: { tickformat: ".0%", range: [0, 1.04] }, dollars: { tickprefix: "$" } };
+const formats = { tokens: { tickformat: "~s" }, percent: { tickformat: ".0%", range: [0, 1.04] }, dollars: { tickprefix: "$", exponentformat: "none" } };
 let plotly;
 
 function loadPlotly() {
