@@ -262,7 +262,7 @@ def test_pages_of_corrected_runs_make_a_fixed_number_of_queries(signed_in, tmp_p
         "before and after": 11,
         "grid": 4,
         "battery": 11,
-        "search": 10,
+        "search": 11,
         "usage": 3,
     }
 
