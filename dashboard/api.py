@@ -15,15 +15,27 @@ from runs.core import events
 from runs.core.endpoints import ModelSettings
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import GateOutcome
-from runs.core.reports import CommentReport, Comparison, FindingReport, RunReport, RunSummary, Spending, TrialReport
+from runs.core.reports import (
+    CommentReport,
+    Comparison,
+    FindingReport,
+    ProposalReport,
+    RevisionReport,
+    RunReport,
+    RunSummary,
+    Spending,
+    TrialReport,
+)
 from runs.core.values import Label, Number, Text
 from runs.formats.exports import FORMATS
-from runs.models import Battery, Person, Run, Trial
+from runs.models import Agent, Battery, Person, Run, Trial
 from runs.queries import history, reports
+from runs.queries.agents import history_of, revision_report
 from runs.queries.catalogue import listed_batteries
 from runs.queries.comparison import compare_runs
 from runs.queries.findings import listed_findings
 from runs.queries.lookups import find_baseline, find_battery
+from runs.queries.proposals import listed_proposals, proposal_report
 from runs.queries.runs import listed_runs
 from runs.queries.search import Found, search
 from runs.queries.traces import transcript_page
@@ -193,6 +205,18 @@ def list_batteries(request: HttpRequest, paging: Query[Paging]) -> Any:
 def leaderboard(request: HttpRequest, battery_id: Id) -> Any:
     battery = get_object_or_404(Battery, pk=battery_id)
     return history.leaderboard(battery, history.finished_runs(battery))
+
+
+@api.get("/agents/{name}/revisions", response=list[RevisionReport])
+def list_revisions(request: HttpRequest, name: Words, paging: Query[Paging]) -> Any:
+    """Newest first."""
+    return [revision_report(each) for each in paging.of(history_of(get_object_or_404(Agent, name=name)))]
+
+
+@api.get("/proposals", response=list[ProposalReport])
+def list_proposals(request: HttpRequest, paging: Query[Paging], status: Words = "") -> Any:
+    """Newest first. No token can decide on one."""
+    return [proposal_report(each) for each in paging.of(listed_proposals(status))]
 
 
 @api.get("/findings", response=list[FindingReport])

@@ -17,10 +17,12 @@ from runs.core.traces import Trace
 from runs.core.trees import Store, Tree, put_tree, read_tree, shown_path
 from workers.gates.grading import Grading
 from workers.gateway.access import Access
-from workers.gateway.budget import Budget
+from workers.gateway.budget import Budget, LimitHit
 from workers.gateway.gateway import Gateway, SharedSlot
 from workers.harness.agent import Agent, Ending
+from workers.harness.entries import Entries
 from workers.harness.family import ROOT
+from workers.harness.planning import plan_refinement
 from workers.harness.setting import Setting
 from workers.sandbox.areas import area_in
 from workers.sandbox.policy import Policy
@@ -47,8 +49,10 @@ class Attempt:
         result = self.result
         try:
             with area_in(self.bench.work_folder) as area:
-                regrading = self.assignment.regrading
-                await (self._grade_again(area, regrading) if regrading else self._carry_out(area))
+                if regrading := self.assignment.regrading:
+                    await self._grade_again(area, regrading)
+                else:
+                    await (self._plan() if self.assignment.task.refines else self._carry_out(area))
         except AttemptError as error:
             result.status, result.reason = "error", str(error)
             if isinstance(error, NoSandbox):
@@ -114,10 +118,21 @@ class Attempt:
         )
         result.status, result.reason = judge(result.gates)
 
+    async def _plan(self) -> None:
+        async with aclosing(
+            Gateway(self.access, Budget(self.assignment.limits), self.shared_slot, self._emit)
+        ) as gateway:
+            try:
+                self.result.reason = await plan_refinement(self.assignment, gateway, self._emit)
+            except LimitHit as hit:
+                raise AttemptError(str(hit)) from None
+        self.result.status = "unscored"
+
     async def _run_agent(self, policy: Policy, start: Tree) -> Ending:
         budget, try_gates = Budget(self.assignment.limits), partial(self._try_gates, policy, start)
         async with aclosing(Gateway(self.access, budget, self.shared_slot, self._emit)) as gateway:
-            self._agent = Agent(Setting(self.assignment, gateway, policy, self.store, self._emit, try_gates))
+            entries = Entries(self.assignment.agent.texts, policy.library)
+            self._agent = Agent(Setting(self.assignment, gateway, policy, self.store, self._emit, entries, try_gates))
             try:
                 ending = await self._agent.run()
             finally:

@@ -1,14 +1,18 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dashboard.cli import output
+from dashboard.cli.review import Why
 from dashboard.cli.startup import open_data_folder, system_user
-from runs.core.text import count
+from runs.core.text import count, listing, one_line
+
+if TYPE_CHECKING:
+    from runs.models import Revision
 
 app = typer.Typer()
-agents = typer.Typer(help="Link agent folders, and read their history.")
+agents = typer.Typer(help="Link agent folders, read their history, and undo changes.")
 app.add_typer(agents, name="agent")
 
 
@@ -36,13 +40,49 @@ def add(
 def history(name: str) -> None:
     """List an agent's revisions, newest first."""
     open_data_folder()
+    from runs.queries.agents import history_of, revision_report
     from runs.queries.lookups import find_agent
+    from runs.services.agents import try_to_scan
 
-    revisions = [
-        {"id": r.pk, "snapshot": r.snapshot_id, "author": r.author, "why": r.why, "at": r.created_at.isoformat()}
-        for r in find_agent(name).revisions.all()
-    ]
+    agent = find_agent(name)
+    if problem := try_to_scan(agent=agent):
+        output.note(problem)
+    reports = [revision_report(revision) for revision in history_of(agent)]
     rows = [
-        [str(r["id"]), str(r["snapshot"])[:10], str(r["at"])[:19], str(r["author"]), str(r["why"])] for r in revisions
+        (str(r.id), r.snapshot[:10], f"{r.at:%F %T}", r.author, one_line(" ".join([r.why, *r.flags]))) for r in reports
     ]
-    output.result({"revisions": revisions}, output.table(["Revision", "Snapshot", "At (UTC)", "By", "Why"], rows))
+    output.result({"revisions": reports}, output.table(["Revision", "Snapshot", "At (UTC)", "By", "Why"], rows))
+
+
+@agents.command("revert")
+def revert(name: str, revision: str, why: Why = "") -> None:
+    """Undo one revision, and keep those after it."""
+    open_data_folder()
+    from runs.queries.lookups import find_agent, find_revision
+    from runs.services.undoing import revert_revision
+
+    _print(revert_revision(revision=find_revision(find_agent(name), revision), author=system_user(), why=why))
+
+
+@app.command()
+def rollback(
+    name: str,
+    to: Annotated[str, typer.Option(help="A revision's number or snapshot, as `agent history` lists them.")],
+    memories: Annotated[bool, typer.Option("--memories", help="Also undo memories written since.")] = False,
+    why: Why = "",
+) -> None:
+    """Restore an agent and its folder to an earlier revision."""
+    open_data_folder()
+    from runs.queries.lookups import find_agent, find_revision
+    from runs.services.undoing import roll_back
+
+    _print(
+        roll_back(revision=find_revision(find_agent(name), to), author=system_user(), why=why, memories_too=memories)
+    )
+
+
+def _print(revision: "Revision") -> None:
+    from runs.queries.agents import revision_report
+
+    undo = f"To undo this: tackroom agent revert {revision.agent.name} {revision.pk}"
+    output.result(revision_report(revision), revision.why, f"Changed {listing(revision.paths)}.", undo)

@@ -8,7 +8,20 @@ from typing import NoReturn, cast
 import typer
 from django.db import DatabaseError
 
-from dashboard.cli import agents, batteries, corrections, doctor, output, people, runs, scores, serving, sessions
+from dashboard.cli import (
+    agents,
+    batteries,
+    corrections,
+    doctor,
+    output,
+    people,
+    proving,
+    review,
+    runs,
+    scores,
+    serving,
+    sessions,
+)
 from dashboard.cli.output import BAD_INPUT, FAILED
 from runs.core.errors import BadInput, Refused, RunFault
 from runs.core.text import one_line
@@ -20,7 +33,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (serving, runs, corrections, scores, sessions, batteries, agents, people, doctor):
+for module in (serving, runs, corrections, scores, sessions, batteries, agents, review, proving, people, doctor):
     app.add_typer(module.app)
 
 

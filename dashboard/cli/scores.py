@@ -38,7 +38,7 @@ def compare(
         if run.is_open or run.stop_reason:
             output.note(f"Run {run.pk} is incomplete. {run.stop_reason or 'It is still going.'}")
     comparison = compare_runs(*runs)
-    _print(comparison)
+    print_comparison(comparison)
     if comparison.verdict == "worse":
         raise typer.Exit(output.FAILED)
     if settle and any(run.is_open for run in runs):
@@ -98,7 +98,7 @@ def _settle(baseline: "Run", candidate: "Run", rounds: int, sandboxed: bool) -> 
     return runs
 
 
-def _print(comparison: Comparison) -> None:
+def print_comparison(comparison: Comparison) -> None:
     how = "interleaved" if comparison.interleaved else "not interleaved"
     tasks = [(t.task, str(t.baseline), str(t.candidate), output.status_word(t.change), t.why) for t in comparison.tasks]
     figures = [(f.what, *f.both_shown, f.shown_ratio) for f in comparison.figures]

@@ -15,17 +15,17 @@ from markdown_it import MarkdownIt
 from runs.core import text, trees, usage, values
 from runs.core.events import Body, texts_of
 from runs.core.usage import Tally
-from runs.models import Session, Trial
+from runs.models import Proposal, Session, Trial
 
 register = template.Library()
 
 SHOWN_HEAD, SHOWN_TAIL = 12_000, 8_000
 _LOOKS = {
-    **dict.fromkeys(["pass", "ok", "stayed", "fixed", "better"], "good"),
-    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left", "broken", "worse"], "bad"),
-    **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped"], "warn"),
-    **dict.fromkeys(["running", "undecided", "trying"], "busy"),
-    **dict.fromkeys(["queued", "parked"], "waiting"),
+    **dict.fromkeys(["pass", "ok", "stayed", "fixed", "better", "approved"], "good"),
+    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left", "broken", "worse", "rejected"], "bad"),
+    **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped", "stale"], "warn"),
+    **dict.fromkeys(["running", "undecided", "trying", "proving"], "busy"),
+    **dict.fromkeys(["queued", "parked", "pending"], "waiting"),
     **dict.fromkeys(["finished", "inconclusive"], "done"),
 }
 _MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
@@ -59,6 +59,12 @@ def history(trial: Trial) -> str:
     if trial.marks and trial.raw_status != trial.status:
         return f"By the old gates, {trial.raw_status}."
     return ""
+
+
+@register.filter
+def proposals_made(trial: Trial) -> list[Proposal]:
+    """Only where that was the point of the trial. Elsewhere the transcript links to them."""
+    return list(Proposal.objects.filter(evidence__trial=trial)) if trial.task.spec.get("refines") else []
 
 
 @register.filter

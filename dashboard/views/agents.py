@@ -1,14 +1,36 @@
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+"""An agent's files and history, and undoing changes to it."""
 
-from dashboard.views.common import number_parameter, page_of, text_parameter
-from runs.core.trees import read_text, read_tree, shown_path
-from runs.models import Agent
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.proving_forms import BisectForm
+from dashboard.views.common import (
+    approver,
+    cursor_of,
+    nothing_new,
+    number_parameter,
+    operator,
+    page_of,
+    reporting,
+    text_parameter,
+)
+from runs.core.errors import BadInput, Refused
+from runs.core.text import estimated_tokens
+from runs.core.trees import read_text, shown_path
+from runs.formats.system_prompt import plain_prompt
+from runs.models import Agent, Bisection, Revision
+from runs.queries.agents import authors_of, changed_paths, diffs_between, history_of, reversal, state_of, tree_of
 from runs.queries.catalogue import listed_agents
 from runs.queries.files import StoredFiles
+from runs.queries.workers import live_workers
+from runs.services.agents import try_to_scan
+from runs.services.bisections import start_bisection
+from runs.services.undoing import keep_revision, revert_revision, roll_back
 
-RECENT = 20
 FILES_PER_PAGE = 20
+REVISIONS_OFFERED = 200
+RECENT = 5
 
 
 def agent_list(request: HttpRequest) -> HttpResponse:
@@ -18,10 +40,102 @@ def agent_list(request: HttpRequest) -> HttpResponse:
 
 
 def agent(request: HttpRequest, pk: int) -> HttpResponse:
-    agent = get_object_or_404(Agent, pk=pk)
-    revisions = list(agent.revisions.all()[:RECENT])
-    revision = get_object_or_404(agent.revisions, pk=number_parameter(request, "revision") or revisions[0].pk)
-    page = page_of(request, sorted(read_tree(StoredFiles(), revision.snapshot_id).items()), FILES_PER_PAGE)
-    files = [(shown_path(path), read_text(StoredFiles(), entry.content)) for path, entry in page]
-    context = {"agent": agent, "revisions": revisions, "revision": revision, "page": page, "files": files}
-    return render(request, "agents/agent.html", context)
+    context, revision = _frame(request, pk)
+    page = page_of(request, sorted(tree_of(revision.snapshot_id).items()), FILES_PER_PAGE)
+    authors = authors_of(revision, [path for path, _ in page])
+    files = [(shown_path(path), read_text(StoredFiles(), entry.content), authors[path]) for path, entry in page]
+    recent = history_of(revision.agent)[:RECENT]
+    return render(request, "agents/agent.html", context | {"page": page, "files": files, "recent": recent})
+
+
+def prompt(request: HttpRequest, pk: int) -> HttpResponse:
+    context, revision = _frame(request, pk)
+    text = plain_prompt(state_of(revision.snapshot))
+    return render(request, "agents/prompt.html", context | {"text": text, "tokens": estimated_tokens(text)})
+
+
+def history(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = _frame(request, pk)
+    bisections = head.agent.bisections.select_related("task").order_by("-id")[:RECENT]
+    page = page_of(request, history_of(head.agent))
+    return render(request, "agents/history.html", context | {"page": page, "bisections": bisections})
+
+
+def diff(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = _frame(request, pk)
+    revisions = head.agent.all_revisions
+    new = get_object_or_404(revisions, pk=number_parameter(request, "to") or head.pk)
+    earlier = head.agent.revisions.filter(pk__lt=new.pk).first() or new
+    old = get_object_or_404(revisions, pk=number_parameter(request, "from") or earlier.pk)
+    offered = dict.fromkeys([*head.agent.revisions[:REVISIONS_OFFERED], old, new])
+    sides = {"old": old, "new": new, "offered": list(offered)}
+    return render(request, "agents/diff.html", context | sides | _diffs(request, old.snapshot_id, new.snapshot_id))
+
+
+def revision(request: HttpRequest, pk: int) -> HttpResponse:
+    found = _revision(pk)
+    head = found.agent.head
+    conflicts = reversal(found, head).conflicts if found.before_id else []
+    context = {
+        "agent": found.agent,
+        "revision": found,
+        "head": head,
+        "in_the_way": diffs_between(found.snapshot_id, head.snapshot_id, conflicts[:FILES_PER_PAGE]),
+    }
+    return render(request, "agents/revision.html", context | _diffs(request, found.before_id, found.snapshot_id))
+
+
+@require_POST
+def undo(request: HttpRequest, pk: int) -> HttpResponse:
+    author, found, action = approver(request).name, _revision(pk), request.POST.get("action")
+    with reporting(request):
+        if action == "keep":
+            keep_revision(revision=found, author=author)
+            return redirect("review")
+        if action == "revert":
+            return redirect(revert_revision(revision=found, author=author))
+        if action in ("rollback", "rollback-memories"):
+            return redirect(roll_back(revision=found, author=author, memories_too=action != "rollback"))
+    return redirect(found)
+
+
+def new_bisection(request: HttpRequest, pk: int) -> HttpResponse:
+    person, found = operator(request), get_object_or_404(Agent, pk=pk)
+    initial = {name: value for name in ("battery", "task", "model") if (value := text_parameter(request, name))}
+    form = BisectForm(request.POST or None, found, initial)
+    if form.is_valid() and form.version:
+        try:
+            launch, memories = form.launch(person.name), form.chosen("memories")
+            return redirect(start_bisection(battery=form.version, launch=launch, memories_too=memories))
+        except (BadInput, Refused) as error:
+            form.add_error(None, str(error))
+    return render(
+        request, "agents/new_bisection.html", {"agent": found, "form": form}, status=400 if form.errors else 200
+    )
+
+
+def bisection(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Bisection.objects.select_related("agent", "task", "first_bad"), pk=pk)
+    probes = list(found.probes.select_related("revision", "run__version"))
+    is_stalled = found.is_running and not live_workers().exists()
+    cursor = sum(probe.run.change + 1 for probe in probes) * 2 + is_stalled
+    if found.is_running and cursor == cursor_of(request):
+        return nothing_new()
+    context = {"bisection": found, "agent": found.agent, "probes": probes, "cursor": cursor, "is_stalled": is_stalled}
+    return render(request, "agents/bisection.html", context)
+
+
+def _frame(request: HttpRequest, pk: int) -> tuple[dict[str, object], Revision]:
+    found = get_object_or_404(Agent, pk=pk)
+    problem, head, asked = try_to_scan(agent=found), found.head, number_parameter(request, "revision")
+    shown = get_object_or_404(found.all_revisions, pk=asked) if asked else head
+    return {"agent": found, "head": head, "revision": shown, "problem": problem}, shown
+
+
+def _revision(pk: int) -> Revision:
+    return get_object_or_404(Revision.objects.select_related("agent", "decision__proposal"), pk=pk, is_draft=False)
+
+
+def _diffs(request: HttpRequest, before: str | None, after: str) -> dict[str, object]:
+    page = page_of(request, changed_paths(before, after), FILES_PER_PAGE)
+    return {"page": page, "diffs": diffs_between(before, after, list(page))}

@@ -64,3 +64,10 @@ def operator(request: HttpRequest) -> Person:
     if not isinstance(person, Person) or not person.can_operate:
         raise PermissionDenied("Viewers can read everything, but cannot start, cancel or change anything.")
     return person
+
+
+def approver(request: HttpRequest) -> Person:
+    person = request.user
+    if not isinstance(person, Person) or not person.can_approve:
+        raise PermissionDenied("Only an approver can approve, reject, revert or roll back.")
+    return person

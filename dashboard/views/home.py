@@ -4,7 +4,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from dashboard.views.common import cursor_of, nothing_new
+from runs.queries.agents import changes_to_look_at
 from runs.queries.catalogue import listed_batteries
+from runs.queries.proposals import listed_proposals
 from runs.queries.reports import open_flags
 from runs.queries.runs import failing_now, listed_runs, open_runs
 from runs.queries.workers import live_workers
@@ -21,6 +23,8 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "going": going,
         "is_stalled": is_stalled,
+        "proposals": listed_proposals("pending")[:RECENT_RUNS],
+        "changes": changes_to_look_at().filter(kind="outside")[:RECENT_RUNS],
         "flags": open_flags().order_by("-id")[:RECENT_RUNS],
         "failing": failing_now(),
         "recent": listed_runs().exclude(pk__in=[run.pk for run in going])[:RECENT_RUNS],

@@ -1,4 +1,4 @@
-"""An agent's settings, and which of its files mean what."""
+"""An agent's settings, and its state as a session loads it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 from runs.core.delegation import DelegationChoices
 from runs.core.endpoints import ModelSettings
 from runs.core.limits import LimitChoices
+from runs.core.refinement import ReviewPolicies
 from runs.core.values import AnyCase, Frozen, Label, Seconds
 
 DEFAULT_AGENT = "default"
-SETTINGS_FILE = "agent.toml"
 
 
 class ModelTiers(Frozen):
@@ -31,6 +31,7 @@ class AgentSettings(Frozen):
     model_settings: ModelSettings = ModelSettings()
     limits: LimitChoices = LimitChoices()
     subagents: DelegationChoices = DelegationChoices()
+    review: ReviewPolicies = ReviewPolicies()
     heartbeat: HeartbeatSettings = HeartbeatSettings()
 
 
@@ -40,8 +41,3 @@ class AgentState:
 
     settings: AgentSettings = field(default_factory=AgentSettings)
     texts: Mapping[str, str] = field(default_factory=dict)
-
-
-def is_memory(path: str) -> bool:
-    """Memories and lessons change all the time, so they hash apart from the files that make up the harness."""
-    return path.lower() == "memory.md" or path.lower().startswith(("memory/", "lessons/"))

@@ -45,6 +45,9 @@ class Assignment:
     # The agent's mid and light models, where it has them.
     tiers: Mapping[str, ModelChoice] = field(default_factory=dict)
     regrading: Regrading | None = None
+    takes_proposals: bool = False
+    # What people have rejected for this agent and why, for its planner.
+    rejections: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, Self
 
 from runs.core.delegation import DelegationChoices
-from runs.core.gates import Command, Gate
+from runs.core.gates import Command, Gate, PytestGate, RunGate
 from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
 from runs.core.values import Filled, Frozen, Label, Positive, Seconds
@@ -43,11 +43,17 @@ class Task(TaskSettings):
     requirements: tuple[str, ...] = ()
     # For a session outside any battery: how long it waits for the person's next message.
     idle_seconds: float = 0
+    # For a refinement: the trials whose record is its first prompt. Only the planner runs.
+    refines: tuple[int, ...] = ()
 
     def gates_digest(self) -> str:
         """Equal for tasks that are graded alike, whatever their gates are called and in whichever order."""
         gates = sorted(gate.model_copy(update={"name": ""}).digest() for gate in self.gates)
         return _digest([gates, self.hidden])
+
+    def hides(self, gate: Gate) -> bool:
+        """Every gate that executes has the hidden files laid over it, so its output could quote them."""
+        return bool(self.hidden) and isinstance(gate, RunGate | PytestGate)
 
     def graded_like(self, other: "Task") -> Self:
         """What the agent was given stays, and how it is judged comes from the other."""

@@ -6,7 +6,17 @@ from statistics import fmean
 
 from runs.core.reports import Comparison, Difference, Figure, Statistics, TaskComparison
 from runs.core.scores import SCORED
-from runs.core.statistics import Look, Score, interval, look, pass_all, pass_at, permutation_test, pooled
+from runs.core.statistics import (
+    Look,
+    Score,
+    interval,
+    look,
+    look_at_targets,
+    pass_all,
+    pass_at,
+    permutation_test,
+    pooled,
+)
 from runs.core.text import count, listing
 from runs.core.usage import Tally
 
@@ -46,6 +56,7 @@ class Plan:
 
     rounds: int
     is_cancelled: bool = False
+    targets: Sequence[str] = ()
 
 
 _FIGURES: dict[str, Callable[[Result], float | None]] = {
@@ -81,7 +92,7 @@ def summarise(results: Results) -> Statistics:
     )
 
 
-def paired_look(baseline: Results, candidate: Results, planned: int) -> Look:
+def paired_look(baseline: Results, candidate: Results, planned: int, targets: Sequence[str] = ()) -> Look:
     """Looks at the rounds that both sides have finished."""
     tasks = [task for task in baseline if _same_gates(baseline[task], candidate.get(task, ()))]
     sides = [{(task, r.round): r.status for task in tasks for r in side[task]} for side in (baseline, candidate)]
@@ -94,20 +105,24 @@ def paired_look(baseline: Results, candidate: Results, planned: int) -> Look:
         rounds.append(
             {task: (a == "pass", b == "pass") for task, (a, b) in pairs.items()} if statuses <= set(SCORED) else None
         )
-    return look(rounds, planned)
+    return look_at_targets(rounds, planned, targets) if targets and set(tasks) - set(targets) else look(rounds, planned)
 
 
 def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Comparison:
     names = dict.fromkeys([*baseline.results, *candidate.results])
     tasks = [_task(name, baseline.results.get(name, ()), candidate.results.get(name, ())) for name in names]
     comparable = [task for task in tasks if task.change != "not comparable"]
-    if plan:
-        standing = paired_look(baseline.results, candidate.results, plan.rounds)
+    standing = plan and paired_look(baseline.results, candidate.results, plan.rounds, plan.targets)
+    if plan and standing:
         test, verdict = standing.test, "inconclusive" if plan.is_cancelled else standing.verdict
     else:
         test = permutation_test((task.baseline, task.candidate) for task in comparable)
         verdict = test.verdict()
-    caveat = _caveat([baseline, candidate], plan)
+    caveat, others = _caveat([baseline, candidate], plan), standing.others if standing else None
+    targets = list(plan.targets) if plan and others else []
+    has_harmed = bool(standing and standing.has_harmed_others)
+    deciding = [task for task in comparable if not targets or (task.task in targets) != has_harmed]
+    where = "on the other tasks " if has_harmed else f"on {listing(targets)} " * bool(targets)
     order = ["broken", "fixed", "not comparable", "unchanged"]
     by_change = {change: [task.task for task in tasks if task.change == change] for change in order}
     figures = [_figure(what, baseline, candidate, [task.task for task in comparable]) for what in _FIGURES]
@@ -115,10 +130,12 @@ def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Compar
         baseline=baseline.run,
         candidate=candidate.run,
         verdict=verdict,
-        sentence=" ".join([_verdict_words(verdict, comparable, caveat), *_change_words(by_change, figures)]),
+        sentence=" ".join([_verdict_words(verdict, deciding, caveat, where), *_change_words(by_change, figures)]),
         interleaved=plan is not None,
         p_better=float(test.p_better),
-        p_worse=float(test.p_worse),
+        p_worse=float((others if others and has_harmed else test).p_worse),
+        targets=targets,
+        p_others_worse=float(others.p_worse) if others else None,
         fixed=by_change["fixed"],
         broken=by_change["broken"],
         not_comparable=by_change["not comparable"],
@@ -185,13 +202,13 @@ def _caveat(sides: Sequence[Side], plan: Plan | None) -> str:
     return "trials are still going" if statuses & _OPEN else ""
 
 
-def _verdict_words(verdict: str, comparable: Sequence[TaskComparison], caveat: str) -> str:
+def _verdict_words(verdict: str, comparable: Sequence[TaskComparison], caveat: str, where: str) -> str:
     if caveat and verdict == "inconclusive":
         return f"Inconclusive: {caveat}."
     if not comparable:
         return "Inconclusive: no task was scored on both sides by the same gates."
     before, after = pooled(task.baseline for task in comparable), pooled(task.candidate for task in comparable)
-    change = f"{verdict.capitalize()}: the score went from {before} to {after}"
+    change = f"{verdict.capitalize()}: {where}the score went from {before} to {after}"
     if verdict != "inconclusive":
         return f"{change}, and chance is unlikely to explain that."
     if all(task.change == "unchanged" for task in comparable):

@@ -1,12 +1,16 @@
-"""Line differences between two texts."""
+"""Line and word differences between two texts."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
+from itertools import groupby
 from typing import Literal
 
 # Comparing takes time that grows with the square of the length, and an agent chooses the length.
 MAX_LINES = 3000
 CONTEXT_LINES = 3
+MAX_WORDS = 1500
+_WORD = re.compile(r"\w+|\s|.")
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,8 @@ class Line:
     text: str = ""
     old_number: int | None = None
     new_number: int | None = None
+    # The text in pieces, each with whether it is what changed. Empty if the whole line did.
+    parts: tuple[tuple[bool, str], ...] = ()
 
 
 def lines_of(text: str) -> list[str]:
@@ -36,3 +42,32 @@ def diff_lines(before: str, after: str) -> list[Line] | None:
                 lines += [Line("removed", old[i], old_number=i + 1) for i in range(old_from, old_to)]
                 lines += [Line("added", new[i], new_number=i + 1) for i in range(new_from, new_to)]
     return lines
+
+
+def diff_words(before: str, after: str) -> list[Line] | None:
+    """The same, with the words that changed marked where lines replace others."""
+    lines = diff_lines(before, after)
+    if lines is None:
+        return None
+    runs = [list(run) for _, run in groupby(lines, lambda line: line.kind)]
+    for index in range(len(runs) - 1):
+        if (runs[index][0].kind, runs[index + 1][0].kind) == ("removed", "added"):
+            runs[index : index + 2] = _with_words_marked(runs[index], runs[index + 1])
+    return [line for run in runs for line in run]
+
+
+def _with_words_marked(*sides: list[Line]) -> list[list[Line]]:
+    words = [[(row, word) for row, line in enumerate(side) for word in _WORD.findall(line.text)] for side in sides]
+    if max(map(len, words)) > MAX_WORDS:
+        return list(sides)
+    old, new = ([word for _, word in side] for side in words)
+    blocks = SequenceMatcher(str.isspace, old, new, autojunk=False).get_matching_blocks()
+    marked = []
+    for number, side in enumerate(sides):
+        same = {block[number] + offset for block in blocks for offset in range(block.size)}
+        parts: list[list[tuple[bool, str]]] = [[] for _ in side]
+        judged = [(row, index not in same, word) for index, (row, word) in enumerate(words[number])]
+        for (row, is_changed), group in groupby(judged, lambda item: item[:2]):
+            parts[row].append((is_changed, "".join(word for *_, word in group)))
+        marked.append([replace(line, parts=tuple(each)) for line, each in zip(side, parts, strict=True)])
+    return marked

@@ -16,7 +16,7 @@ from runs.core.values import Frozen, Text
 Outcome = Literal["running", "finished", "failed", "cancelled", "timed-out", "abandoned"]
 Purpose = Literal["work", "subagents", "compaction", "refine"]
 # "task" is a session's assignment, "message" is from another session, and "result" tells a parent how a child ended.
-Source = Literal["system", "task", "harness", "message", "result", "person", "gates", "goal"]
+Source = Literal["system", "task", "harness", "message", "result", "person", "gates", "goal", "planner"]
 GoalStatus = Literal["active", "paused", "budget_limited", "complete"]
 Action = Literal["message", "cancel", "cancel-children", "end"]
 
@@ -175,6 +175,30 @@ class Instructed(Frozen):
     author: Text
 
 
+class FileEdit(Frozen):
+    path: Text
+    # None deletes the file.
+    content: Text | None
+
+
+class Refined(Frozen):
+    """Local edits have been applied to this tree of sessions alone. Global ones are a proposal."""
+
+    kind: Literal["refined"] = "refined"
+    by: Literal["planner", "agent"]
+    is_global: bool = True
+    summary: Text
+    rationale: Text = ""
+    expected_outcome: Text = ""
+    recurrence: Text = ""
+    edits: tuple[FileEdit, ...]
+
+
+class RefineRefused(Frozen):
+    kind: Literal["refine-refused"] = "refine-refused"
+    reason: Text
+
+
 Body = (
     SessionStarted
     | SessionResumed
@@ -193,6 +217,8 @@ Body = (
     | GoalChanged
     | GatesTried
     | Instructed
+    | Refined
+    | RefineRefused
 )
 
 
@@ -210,7 +236,9 @@ Emit = Callable[[str, Body], None]
 
 def texts_of(body: Body) -> list[str]:
     """What a reader sees of an event, and can search for."""
-    texts = [getattr(body, name, "") for name in ("text", "reasoning", "message", "reason", "objective", "name")]
+    texts = [
+        getattr(body, name, "") for name in ("text", "reasoning", "message", "reason", "objective", "name", "summary")
+    ]
     return texts + [call.code for call in getattr(body, "tool_calls", ())]
 
 

@@ -234,6 +234,38 @@ class Comparison(Frozen):
     tasks: list[TaskComparison]
     figures: list[Figure]
     differences: list[Difference]
+    # For a proof that named its tasks: those, and the p of harm to the others.
+    targets: list[str] = []
+    p_others_worse: float | None = None
+
+
+class RevisionReport(Frozen):
+    id: int
+    snapshot: str
+    kind: str
+    author: str
+    why: str
+    at: datetime
+    paths: list[str]
+    flags: list[str]
+    proposal: int | None
+
+
+class ProposalReport(Frozen):
+    id: int
+    status: Literal["pending", "approved", "rejected", "stale", "reverted"]
+    path: str
+    agent: str
+    base: str
+    summary: str
+    rationale: str
+    expected_outcome: str
+    recurrence: str
+    author: str
+    paths: list[str]
+    kinds: list[str]
+    flags: list[str]
+    created_at: datetime
 
 
 def score_in_words(passed: int, scored: int, word: str = "passed") -> str:

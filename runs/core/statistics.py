@@ -1,8 +1,8 @@
 """Whether a change helped on a fixed battery. Tasks are given, and only trials are random."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal, NamedTuple
 
@@ -32,6 +32,8 @@ class Score(NamedTuple):
 
 # A task's baseline and candidate.
 Pair = tuple[Score, Score]
+# Whether each task passed on each side, or None if a trial of the round has no score.
+Round = Mapping[str, tuple[bool, bool]] | None
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,10 @@ class Look:
     test: Test
     verdict: Direction
     is_final: bool
+    rounds: int = 0
+    # If only some tasks were named as targets: the test of the others, and whether it is what gave the verdict.
+    others: Test | None = None
+    has_harmed_others: bool = False
 
 
 def pooled(scores: Iterable[Score]) -> Score:
@@ -76,11 +82,8 @@ def permutation_test(pairs: Iterable[Pair]) -> Test:
     return Test(min(Fraction(1), Fraction(above) / whole), min(Fraction(1), Fraction(below) / whole))
 
 
-def look(rounds: Sequence[Mapping[str, tuple[bool, bool]] | None], planned: int) -> Look:
-    """Haybittle-Peto: a strict bar after each earlier round, and what is left of the 5% after the last.
-
-    A round gives whether each task passed on each side, or is None if a trial of it has no score.
-    """
+def look(rounds: Sequence[Round], planned: int, only_for_harm: bool = False) -> Look:
+    """Haybittle-Peto: a strict bar after each earlier round, and what is left of the 5% after the last."""
     totals: dict[str, Pair] = {}
     test = Test()
     for number, results in enumerate(rounds[:planned], start=1):
@@ -89,9 +92,24 @@ def look(rounds: Sequence[Mapping[str, tuple[bool, bool]] | None], planned: int)
             totals[task] = before[0].plus(Score(baseline, 1)), before[1].plus(Score(candidate, 1))
         test = permutation_test(totals.values())
         verdict = test.verdict(EARLY_BAR if number < planned else ALPHA - EARLY_BAR * (planned - 1))
+        verdict = "inconclusive" if only_for_harm and verdict == "better" else verdict
         if verdict != "inconclusive" or number == planned:
-            return Look(test, verdict, is_final=True)
-    return Look(test, "inconclusive", is_final=False)
+            return Look(test, verdict, is_final=True, rounds=number)
+    return Look(test, "inconclusive", is_final=False, rounds=len(rounds))
+
+
+def look_at_targets(rounds: Sequence[Round], planned: int, targets: Collection[str]) -> Look:
+    """The targets give the verdict, unless the other tasks, tested apart, have got worse."""
+    named, rest = (
+        [each and {task: pair for task, pair in each.items() if (task in targets) == wanted} for each in rounds]
+        for wanted in (True, False)
+    )
+    aimed = look(named, planned)
+    # When the targets end it early, that is the others' last round too. Their own results had no say in when.
+    harm = look(rest, aimed.rounds if aimed.is_final else planned, only_for_harm=True)
+    if harm.verdict == "worse":
+        return Look(aimed.test, "worse", True, harm.rounds, harm.test, has_harmed_others=True)
+    return replace(aimed, others=harm.test)
 
 
 def interval(score: Score) -> tuple[float, float] | None:

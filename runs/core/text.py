@@ -48,6 +48,11 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def estimated_tokens(text: str) -> int:
+    """Four bytes to a token, which is about right for English. Each model counts in its own way."""
+    return -(-len(text.encode()) // 4)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else lists some of them."""
     words = sorted(set(known))

@@ -1,24 +1,17 @@
 """Reading an agent's folder. Only allow-listed files are opened, so a .env beside them is never read."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runs.core.agents import SETTINGS_FILE, AgentSettings, AgentState
+from runs.core.agents import AgentSettings, AgentState
+from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, holds_entries, kind_of
 from runs.core.errors import BadInput
-from runs.core.trees import Store, Tree, read_text
+from runs.core.trees import Source, Tree, read_text
+from runs.formats.edits import settings_in
 from runs.formats.staging import Staging
-from runs.formats.toml import parse_toml, read_text_file, validate
-
-MAX_FILES = 5_000
-MAX_FILE_BYTES = 2**20
-_TRACKED = re.compile(
-    r"agent\.toml|(soul|heartbeat|standing|memory)\.md|(notes|memory|lessons|subagents)/[^/.][^/]*\.md"
-    r"|skills/[^/.][^/]*/skill\.md"
-)
-_ENTERED = re.compile(r"notes|memory|lessons|subagents|skills(/[^/.][^/]*)?")
+from runs.formats.toml import read_text_file
 
 
 @dataclass(frozen=True)
@@ -42,12 +35,12 @@ def read_agent_folder(folder: Path) -> AgentSource:
             raise BadInput(f"{folder}: an agent may have at most {MAX_FILES:,} files.")
         text = read_text_file(path, MAX_FILE_BYTES)
         if name.lower() == SETTINGS_FILE:
-            settings = validate(AgentSettings, parse_toml(text, path), path)
+            settings = settings_in(text, path)
         tree[name] = replace(staging.add_file(path), kind="file")
     return AgentSource(folder, tree, settings, staging)
 
 
-def load_state(store: Store, tree: Tree, settings: AgentSettings) -> AgentState:
+def load_state(store: Source, tree: Tree, settings: AgentSettings) -> AgentState:
     return AgentState(settings, {path.lower(): read_text(store, entry.content) for path, entry in tree.items()})
 
 
@@ -59,7 +52,7 @@ def _tracked_files(root: Path, folder: Path) -> Iterator[tuple[str, Path]]:
     for path in children:
         name = path.relative_to(root).as_posix()
         is_folder = path.is_dir()
-        if not (_ENTERED if is_folder else _TRACKED).fullmatch(name.lower()):
+        if not (holds_entries if is_folder else kind_of)(name):
             continue
         target = Path(os.path.realpath(path))
         if not target.is_relative_to(root) or (target != path and target.name.startswith(".")):

@@ -7,6 +7,7 @@ from runs.models.corrections import Correction, Undo
 from runs.models.findings import Finding
 from runs.models.pairings import Pairing
 from runs.models.people import ApiToken, LoginLink, Person
+from runs.models.review import Bisection, Decision, Evidence, PendingWrite, Probe, Proof, Proposal
 from runs.models.runs import Attempt, GateResult, Run, Trial
 from runs.models.sessions import Event, Instruction, ModelCall, Session
 from runs.models.workers import EndpointQueue, Ticket, Worker
@@ -17,17 +18,24 @@ __all__ = [
     "Attempt",
     "Battery",
     "BatteryVersion",
+    "Bisection",
     "Comment",
     "Correction",
+    "Decision",
     "EndpointQueue",
     "Event",
+    "Evidence",
     "Finding",
     "GateResult",
     "Instruction",
     "LoginLink",
     "ModelCall",
     "Pairing",
+    "PendingWrite",
     "Person",
+    "Probe",
+    "Proof",
+    "Proposal",
     "Revision",
     "Run",
     "Session",

@@ -22,13 +22,43 @@ class Agent(models.Model):
     # Empty for the default agent.
     folder = models.TextField(blank=True)
 
+    def get_absolute_url(self) -> str:
+        return f"/agents/{self.pk}/"
+
+    @property
+    def revisions(self) -> "models.QuerySet[Revision]":
+        """Its history, newest first."""
+        return self.all_revisions.filter(is_draft=False)
+
+    @property
+    def head(self) -> "Revision":
+        return self.revisions.select_related("snapshot").latest("id")
+
 
 class Revision(models.Model):
-    agent = models.ForeignKey(Agent, models.PROTECT, related_name="revisions")
+    class Kind(models.TextChoices):
+        LINK = "link"
+        OUTSIDE = "outside"
+        APPROVAL = "approval"
+        REVERT = "revert"
+        ROLLBACK = "rollback"
+
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="all_revisions")
     snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
+    # A proof's candidate or a bisection's probe. Trials run on it, but the agent never was this.
+    is_draft = models.BooleanField(default=False)
+    kind = models.CharField(max_length=16, choices=Kind, blank=True)
+    # The snapshot that it replaced, and the files in which the two differ.
+    before = models.ForeignKey(Snapshot, models.PROTECT, null=True, related_name="+")
+    paths = models.JSONField(default=list)
+    flags = models.JSONField(default=list)
+    awaits_look = models.BooleanField(default=False, db_index=True)
     author = models.CharField(max_length=200)
     why = models.TextField()
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
         ordering = ["-id"]
+
+    def get_absolute_url(self) -> str:
+        return f"/agents/revisions/{self.pk}/"

@@ -12,6 +12,8 @@ class Pairing(models.Model):
     baseline = models.OneToOneField("Run", models.CASCADE, related_name="+")
     candidate = models.OneToOneField("Run", models.CASCADE, related_name="+")
     rounds = models.PositiveIntegerField()
+    # The tasks that a proof is about. The others are only checked for harm. With none, all are tested alike.
+    targets = models.JSONField(default=list)
     state = models.CharField(max_length=16, choices=State, default=State.RUNNING, db_index=True)
 
     def get_absolute_url(self) -> str:

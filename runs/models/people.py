@@ -22,6 +22,10 @@ class Person(AbstractBaseUser):
     def can_operate(self) -> bool:
         return self.role != self.Role.VIEWER
 
+    @property
+    def can_approve(self) -> bool:
+        return self.role == self.Role.APPROVER
+
 
 class LoginLink(models.Model):
     person = models.ForeignKey(Person, models.CASCADE, related_name="+")

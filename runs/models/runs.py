@@ -87,7 +87,7 @@ class Run(Metered):
 
     @property
     def title(self) -> str:
-        return self.version.battery.name if self.version.battery else "Session"
+        return self.version.battery.name if self.version.battery else self.version.description or "Session"
 
     @property
     def is_scripted(self) -> bool:

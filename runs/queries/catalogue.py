@@ -11,11 +11,11 @@ def listed_batteries(search: str = "") -> QuerySet[Battery]:
 
 
 def listed_agents(search: str = "") -> QuerySet[Agent]:
-    head = Revision.objects.filter(agent=OuterRef("pk"))
+    head = Revision.objects.filter(agent=OuterRef("pk"), is_draft=False)
     return (
         Agent.objects.filter(name__icontains=search)
         .annotate(
-            run_count=Count("revisions__runs"),
+            run_count=Count("all_revisions__runs"),
             snapshot=Subquery(head.values("snapshot")[:1]),
             changed_at=Subquery(head.values("created_at")[:1]),
         )

@@ -34,7 +34,9 @@ def compare_runs(baseline: Run, candidate: Run) -> Comparison:
     if baseline.pk == candidate.pk:
         raise BadInput(f"That is run {baseline.pk} on both sides. Choose two runs.")
     results, pairing = fair_results_of([baseline, candidate], with_children=True), pairing_of(baseline, candidate)
-    plan = Plan(pairing.rounds, is_cancelled=bool(baseline.stop_reason or candidate.stop_reason)) if pairing else None
+    plan = (
+        Plan(pairing.rounds, bool(baseline.stop_reason or candidate.stop_reason), pairing.targets) if pairing else None
+    )
     before, after = (Side(run.pk, results[run.pk], _setup(run)) for run in (baseline, candidate))
     comparison = compare(before, after, plan)
     return comparison.model_copy(

@@ -71,7 +71,9 @@ class GridRow(Frozen):
 
 def finished_runs(battery: Battery) -> list[Run]:
     """Newest first. A paired comparison's runs have only the tasks that moved, so they are left out."""
-    runs = listed_runs(battery=battery.name, status=Run.Status.FINISHED).filter(pairing=None, fair_scored__gt=0)
+    runs = listed_runs(battery=battery.name, status=Run.Status.FINISHED).filter(
+        pairing=None, probe=None, fair_scored__gt=0
+    )
     return list(runs.select_related("revision__snapshot")[:RUNS_LOOKED_AT])
 
 

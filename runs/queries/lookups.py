@@ -6,7 +6,7 @@ from django.db.models import Model
 
 from runs.core.errors import BadInput, Refused
 from runs.core.text import listing, one_line, storable, suggest
-from runs.models import Agent, Attempt, Battery, BatteryVersion, Correction, Run, Session, Trial
+from runs.models import Agent, Attempt, Battery, BatteryVersion, Correction, Proposal, Revision, Run, Session, Trial
 
 Row = TypeVar("Row", bound=Model)
 
@@ -21,6 +21,22 @@ def find_trial(typed: str) -> Trial:
 
 def find_correction(typed: str) -> Correction:
     return _by_number(Correction, typed, "`tackroom show RUN` lists a run's.")
+
+
+def find_proposal(typed: str) -> Proposal:
+    return _by_number(Proposal, typed, "`tackroom proposals` lists them.")
+
+
+def find_revision(agent: Agent, typed: str) -> Revision:
+    """By its number, or by the start of its snapshot's hash."""
+    typed = storable(typed.strip().removeprefix("#").lower())
+    by_number = agent.revisions.filter(pk=typed).first() if typed.isdecimal() and len(typed) < 18 else None
+    revision = by_number or (
+        agent.revisions.filter(snapshot__digest__startswith=typed).first() if len(typed) >= 8 else None
+    )
+    if revision is None:
+        raise BadInput(f'{agent.name} has no revision "{typed}". `tackroom agent history {agent.name}` lists them.')
+    return revision
 
 
 def find_baseline(run: Run) -> Run:

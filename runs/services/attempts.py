@@ -15,9 +15,11 @@ from runs.core.limits import Limits
 from runs.core.trees import read_tree
 from runs.formats.agent_folder import load_state
 from runs.models import Attempt, GateResult, Run, Trial, Worker
+from runs.queries.proposals import rejections_of
 from runs.services import ledger
 from runs.services.dispatch import offer_work
 from runs.services.findings import derive_findings
+from runs.services.follow_up import follow_up
 from runs.services.pairing import advance_pairing
 from runs.services.recording import append
 from runs.services.rescoring import conclude_grading, load_regrading
@@ -47,7 +49,7 @@ def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
 
 
 def load_assignment(*, claim: Claim) -> Assignment:
-    related = ("trial__task", "trial__run", "trial__revision__snapshot", "trial__rerun")
+    related = ("trial__task", "trial__run", "trial__revision__snapshot", "trial__revision__agent", "trial__rerun")
     attempt, store = Attempt.objects.select_related(*related).get(pk=claim.attempt_id), FileStore()
     trial, snapshot = attempt.trial, attempt.trial.revision.snapshot
     return Assignment(
@@ -59,6 +61,8 @@ def load_assignment(*, claim: Claim) -> Assignment:
         delegation=Delegation.model_validate(trial.delegation),
         tiers=trial.run.tier_choices,
         regrading=load_regrading(attempt) if attempt.rescore_id else None,
+        takes_proposals=bool(trial.revision.agent.folder),
+        rejections=rejections_of(trial.revision.agent_id) if trial.revision.agent.folder else (),
     )
 
 
@@ -87,6 +91,8 @@ def finish_attempt(*, claim: Claim, result: AttemptResult, last_events: Sequence
     if run.pairing_id:
         advance_pairing(pairing_id=run.pairing_id)
     offer_work()
+    if not run.is_open:
+        follow_up()
 
 
 def conclude(run: Run, attempt: Attempt, result: AttemptResult) -> None:

@@ -1,7 +1,7 @@
 """Starting and cancelling runs."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib import metadata
 from itertools import product
@@ -50,6 +50,10 @@ class Setup:
     tiers: dict[str, ModelChoice]
 
 
+def launch_from_page(started_by: str) -> Launch:
+    return Launch(started_by, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES)
+
+
 def for_each(launch: Launch, models: Sequence[str | None], agents: Sequence[str | None]) -> list[Launch]:
     pairs = list(product(dict.fromkeys(agents or [launch.agent]), dict.fromkeys(models or [launch.model])))
     if len(pairs) > MAX_RUNS_AT_ONCE:
@@ -64,7 +68,9 @@ def launch_run(*, battery: BatterySource | BatteryVersion, launch: Launch) -> Ru
 def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[Launch]) -> list[Run]:
     """Nothing is stored or started until all of the request is known to be right."""
     definitions = battery.definitions
-    plans = [({task.id for task in _chosen(definitions, launch)}, choose_setup(launch), launch) for launch in launches]
+    plans = [
+        ({task.id for task in chosen_tasks(definitions, launch)}, choose_setup(launch), launch) for launch in launches
+    ]
     version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
     tasks = list(version.tasks.all())
     return [
@@ -73,8 +79,14 @@ def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[L
 
 
 def choose_setup(launch: Launch) -> Setup:
-    revision = scan_agent(name=launch.agent)
-    agent, endpoints = revision.snapshot.agent_settings, read_endpoints(settings.DATA_FOLDER, os.environ)
+    return setup_for(scan_agent(name=launch.agent), launch)
+
+
+def setup_for(revision: Revision, launch: Launch, urls: Mapping[str, str] | None = None) -> Setup:
+    """`urls` stand in for those that this process has for the endpoints of these names."""
+    agent, endpoints = revision.snapshot.agent_settings, dict(read_endpoints(settings.DATA_FOLDER, os.environ))
+    for name, url in (urls or {}).items():
+        endpoints |= {name: endpoints[name].model_copy(update={"url": url})} if name in endpoints else {}
     selector = launch.model or agent.models.strong
     if not selector:
         raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
@@ -140,7 +152,7 @@ def adopt_run(*, run_id: int, profile: str) -> None:
     Run.objects.filter(pk=run_id).update(profile=profile)
 
 
-def _chosen(tasks: Sequence[batteries.Task], launch: Launch) -> list[batteries.Task]:
+def chosen_tasks(tasks: Sequence[batteries.Task], launch: Launch) -> list[batteries.Task]:
     known = {"task": {task.id for task in tasks}, "track": {task.track for task in tasks if task.track}}
     for kind, names in (("task", launch.tasks), ("track", launch.tracks)):
         for name in names:

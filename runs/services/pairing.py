@@ -29,7 +29,7 @@ def settle_by_pairing(
         author, trials=rounds, parallel=min(baseline.parallel, candidate.parallel), sandboxed=sandboxed, profile=profile
     )
     with transaction.atomic():
-        pairing = _pair([_afresh(run, targets, launch) for run in (baseline, candidate)], rounds)
+        pairing = pair([_afresh(run, targets, launch) for run in (baseline, candidate)], rounds)
     advance_pairing(pairing_id=pairing.pk)
     return pairing
 
@@ -55,8 +55,8 @@ def _afresh(run: Run, targets: Sequence[str], launch: Launch) -> Run:
     )
 
 
-def _pair(runs: Sequence[Run], rounds: int) -> Pairing:
-    pairing = Pairing.objects.create(baseline=runs[0], candidate=runs[1], rounds=rounds)
+def pair(runs: Sequence[Run], rounds: int, targets: Sequence[str] = ()) -> Pairing:
+    pairing = Pairing.objects.create(baseline=runs[0], candidate=runs[1], rounds=rounds, targets=list(targets))
     Run.objects.filter(pk__in=[run.pk for run in runs]).update(pairing=pairing)
     # A provider's drift then falls on both sides alike.
     trials = sorted(
@@ -78,7 +78,8 @@ def _next_state(pairing: Pairing, runs: Sequence[Run]) -> str:
     going = list(trials.filter(turn=None).values_list("number", flat=True))
     first = held.first()
     if not going and (
-        first is None or paired_look(fair_results(runs[0]), fair_results(runs[1]), pairing.rounds).is_final
+        first is None
+        or paired_look(fair_results(runs[0]), fair_results(runs[1]), pairing.rounds, pairing.targets).is_final
     ):
         held.delete()
         for run in runs:

@@ -8,6 +8,7 @@ from runs.core.usage import TALLY_FIELDS, Tally
 from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
 from runs.services import ledger
 from runs.services.findings import derive_findings
+from runs.services.proposals import propose_from_event
 
 _SESSION_PROGRESS = [
     "outcome",
@@ -48,6 +49,9 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
             calls.append(_call(event, body, session))
     Event.objects.bulk_create(rows)
     ModelCall.objects.bulk_create(calls)
+    for row, event in zip(rows, batch, strict=True):
+        if isinstance(event.body, events.Refined) and event.body.is_global:
+            propose_from_event(attempt, row)
     for key in {event.session for event in batch}:
         sessions[key].save(update_fields=_SESSION_PROGRESS)
     attempt.event_count = batch[-1].number

@@ -14,7 +14,7 @@ from runs.formats.staging import Staging
 from runs.models import Attempt, BatteryVersion, Instruction, Run, Session
 from runs.services import ledger
 from runs.services.batteries import add_tasks
-from runs.services.launch import Launch, choose_setup, start_run
+from runs.services.launch import Launch, Setup, choose_setup, start_run
 from runs.services.storage import FileStore
 
 DEFAULT_IDLE_SECONDS = 60 * 60
@@ -36,9 +36,15 @@ def launch_session(
     task = Task(
         id=one_line(prompt, 60) or "session", prompts=(prompt,), gates=(), fixture=fixture, idle_seconds=idle_seconds
     )
+    return start_alone(task, setup, launch)
+
+
+def start_alone(task: Task, setup: Setup, launch: Launch) -> Run:
+    """A run of one task that belongs to no battery."""
     with transaction.atomic():
         digest = Battery(name="session", tasks=(task,)).digest()
-        version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults={"task_count": 1})
+        facts = {"task_count": 1, "description": "Refine" if task.refines else ""}
+        version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults=facts)
         if is_new:
             add_tasks(version, [task])
     return start_run(version, list(version.tasks.all()), setup, launch)

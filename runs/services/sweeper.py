@@ -13,6 +13,7 @@ from runs.models import Attempt, Pairing, Worker
 from runs.services import ledger
 from runs.services.attempts import conclude
 from runs.services.dispatch import offer_work
+from runs.services.follow_up import follow_up
 from runs.services.pairing import advance_pairing
 from runs.services.recording import append
 from runs.services.workers import remove_worker
@@ -39,6 +40,7 @@ def sweep() -> None:
     for worker in Worker.objects.filter(seen_at__lt=Now() - FORGET_WORKER_AFTER):
         remove_worker(worker=worker)
     offer_work()
+    follow_up()
 
 
 def _closing_events(attempt: Attempt, reason: str) -> list[Event]:

@@ -10,6 +10,8 @@ class Endpoint(ScriptedEndpoint):
     def __init__(self):
         super().__init__(self._next_step)
         self.requests, self.upcoming = [], []
+        # The planner's next answers.
+        self.plans, self._told = [], []
         self._parts, self._queues, self._special = {}, {}, []
 
     def script(self, when, *steps, in_order=False):
@@ -18,7 +20,16 @@ class Endpoint(ScriptedEndpoint):
         self._parts[when] = Part(when=when, step=tuple(played))
         self._queues |= {when: played} if in_order else {}
 
+    def when_told(self, words, when="", *cells):
+        """Play these cells instead, in a conversation whose system prompt has these words."""
+        self._told.append((words, Part(when=when, step=tuple(Step(code=code) for code in cells))))
+
     def _next_step(self, messages):
+        if "You plan refinements" in str(messages[0]["content"]):
+            return Step(say=self.plans.pop(0))
+        for words, part in self._told:
+            if words in str(messages[0]["content"]) and part.when in str(messages[1]["content"]):
+                return Script(part=(part,)).next_step(messages)
         if "You summarise" in str(messages[0]["content"]):
             return Step(say="A summary.")
         when = next((when for when in self._parts if when in str(messages[1]["content"])), None)

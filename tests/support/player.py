@@ -78,7 +78,14 @@ class Player:
         model = choose_model(f"local/{self.model_name}", endpoints).with_settings(self.model_settings)
         first = source.battery.tasks[0]
         assignment = Assignment(
-            first, self.agent, model, resolve_limits(first), True, resolve_delegation(first.subagents), self.tiers
+            first,
+            self.agent,
+            model,
+            resolve_limits(first),
+            True,
+            resolve_delegation(first.subagents),
+            self.tiers,
+            takes_proposals=True,
         )
         access, trace = Access("tester", endpoints, {"local": self.key}), Trace()
 

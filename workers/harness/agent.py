@@ -16,6 +16,8 @@ from workers.harness.forcing import Forcing
 from workers.harness.goals import Goal
 from workers.harness.kernel_api import KernelApi, answer
 from workers.harness.member import Letter, Member
+from workers.harness.refiner import Refiner
+from workers.harness.refining_api import RefiningApi
 from workers.harness.setting import Setting
 from workers.sandbox.workspace import disk_usage_bytes
 
@@ -39,6 +41,7 @@ class Agent:
         self._root = self._family.root
         self._goal = Goal(self._family)
         self._autonomy = Autonomy(self._family) if self._task.autonomous else None
+        self._refiner = Refiner(self._root.session)
         self._ended_by = ""
         self._dismissed = asyncio.Event()
         self._stall: AttemptError | None = None
@@ -62,6 +65,7 @@ class Agent:
             outcome, reason = "cancelled" if isinstance(error, asyncio.CancelledError) else "failed", str(error)
             raise
         finally:
+            self._refiner.propose_writes()
             self._family.end(self._root, outcome, reason)
             await self._family.quiet()
         remark = "" if self._root.session.tool_calls else "The model never called its tool."
@@ -83,7 +87,9 @@ class Agent:
                 self._family.end(child, "cancelled", f"Cancelled by {by}.")
 
     async def _answer_cell(self, caller: Member, method: str, arguments: dict[str, Any]) -> object:
-        return await answer(KernelApi(self._family, self._goal, caller), method, arguments)
+        return await answer(
+            [KernelApi(self._family, self._goal, caller), RefiningApi(self._refiner, caller)], method, arguments
+        )
 
     async def _within_limits(self) -> None:
         timeout_seconds = self._setting.assignment.limits.timeout
@@ -128,6 +134,7 @@ class Agent:
             if hit.limit != "goal" or self._goal.ends_task:
                 raise
             self._family.end_children(self._root, "cancelled", str(hit))
+        await self._refiner.at_turns_end()
 
     async def _is_sent_back(self) -> bool:
         if self._goal.remind():

@@ -3,7 +3,7 @@
 from asyncio import to_thread
 
 from runs.core.events import GatesTried
-from runs.core.gates import FileGate, GateOutcome, PytestGate, RunGate
+from runs.core.gates import FileGate, GateOutcome
 from runs.core.text import count, shorten
 from workers.gates.files import check_file
 from workers.gateway.budget import LimitHit
@@ -47,8 +47,7 @@ class Autonomy:
         return True
 
     def _feedback(self, outcome: GateOutcome) -> str:
-        # Every gate that executes has the hidden files laid over it, so its output could quote them.
-        if self._task.hidden and isinstance(outcome.gate, RunGate | PytestGate):
+        if self._task.hides(outcome.gate):
             return prompt("hidden_gate_failed", name=outcome.gate.name)
         output = shorten(outcome.output, OUTPUT_HEAD, OUTPUT_TAIL) if not isinstance(outcome.gate, FileGate) else ""
         return f'Gate "{outcome.gate.name}" ({outcome.gate.describe()}) failed. {outcome.reason}\n{output}'.strip()

@@ -45,6 +45,9 @@ class Context:
         if answer.tokens:
             self.tokens = answer.tokens.input + answer.tokens.output
 
+    def transcript(self) -> str:
+        return "\n\n".join(map(_as_text, self.messages))
+
     def is_near_limit(self) -> bool:
         """Not if so little could be dropped that the next call would compact again."""
         if self.window is None:

@@ -137,7 +137,11 @@ class Kernel:
         (ours, theirs), (our_line, their_line) = socket.socketpair(), socket.socketpair()
         reader, self._writer = await asyncio.open_connection(sock=ours)
         descriptors = [theirs.fileno(), their_line.fileno()]
-        command = [*self._policy.guest_command("kernel", "-P"), *map(str, descriptors)]
+        command = [
+            *self._policy.guest_command("kernel", "-P"),
+            self._policy.inside(self._policy.library),
+            *map(str, descriptors),
+        ]
         try:
             with theirs, their_line:
                 self._process = await Process.start(self._policy, command, self._collect, descriptors)

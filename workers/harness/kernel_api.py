@@ -2,6 +2,7 @@
 
 import inspect
 import uuid
+from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, Literal
 
@@ -37,15 +38,15 @@ _STATUSES = {"running": "running", "finished": "completed"}
 
 
 @cache
-def _checked(method: str) -> Any:
-    function = None if method.startswith("_") else vars(KernelApi).get(method)
-    if function is None:
-        raise Declined(f'The harness has no call "{method}".')
+def _checked(function: Any) -> Any:
     return validate_call(function)
 
 
-async def answer(api: "KernelApi", method: str, arguments: Json) -> object:
-    function = _checked(method)
+async def answer(apis: Sequence[object], method: str, arguments: Json) -> object:
+    api = next((api for api in apis if method in vars(type(api)) and not method.startswith("_")), None)
+    if api is None:
+        raise Declined(f'The harness has no call "{method}".')
+    function = _checked(vars(type(api))[method])
     parameters = inspect.signature(function).parameters
     optional = {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
     given = {name: value for name, value in arguments.items() if not (name in optional and is_absent(value))}
@@ -69,7 +70,9 @@ class KernelApi:
         model: Label | None = None,
         thinking: Annotated[Effort | Literal["off"], AnyCase] | None = None,
         read_only: bool = False,
+        spec: Label | None = None,
     ) -> Json:
+        prompt = f"{self._specification(spec)}\n\n{prompt}" if spec else prompt
         effort = ModelSettings(reasoning_effort="none" if thinking == "off" else thinking)
         child = self._family.spawn(self._me, prompt, name, self._model(model).with_settings(effort), read_only)
         return {
@@ -159,6 +162,13 @@ class KernelApi:
     async def compact(self, instructions: Message | None = None) -> Json:
         self._me.session.asked_to_compact = instructions or ""
         return {"scheduled": True}
+
+    def _specification(self, name: str) -> str:
+        texts = self._me.setting.entries.local
+        specs = {path[10:-3]: text.strip() for path, text in texts.items() if path.startswith("subagents/")}
+        if name.lower() not in specs:
+            raise Declined(f'There is no subagent specification "{name}". {suggest(name, specs)}')
+        return specs[name.lower()]
 
     def _own_goal(self) -> Goal:
         if self._me.parent:

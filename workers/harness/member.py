@@ -10,9 +10,10 @@ from typing import Any
 from runs.core.endpoints import ModelChoice
 from runs.core.events import Outcome, Parked, SessionStarted, Source, Woke
 from runs.core.text import listing
+from runs.formats.system_prompt import system_prompt
 from workers.gateway.clock import Clock, Turnstile
 from workers.harness.kernel import Kernel
-from workers.harness.prompts import prompt, system_prompt
+from workers.harness.prompts import prompt
 from workers.harness.session import Session
 from workers.harness.setting import Setting
 from workers.harness.tool import Cell
@@ -55,10 +56,12 @@ class Member:
         window = role.model.settings.context_window
         facts = {"model": str(role.model), "read_only": role.read_only, "context_window": window}
         setting.emit(role.key, SessionStarted(name=role.name, parent=parent.key if parent else None, **facts))
-        system = system_prompt(setting.assignment, self.depth, role.name, role.read_only)
+        system = self._system_prompt()
         kernel = Kernel(setting, self.clock, role.read_only, partial(handle, self))
         self.session = Session(setting, role.key, role.model, system, kernel, "subagents" if parent else "work")
         self.session.before_call.append(self._read_inbox)
+        self._prompted_with = setting.entries.local
+        self.session.before_call.append(self._renew_system_prompt)
         self.session.lasting.append(self._describe_children)
         self.session.around_cell = self._around_cell
 
@@ -133,6 +136,16 @@ class Member:
             await self.until(lambda: self.is_wanted or not self.running_children, GATHER_SECONDS)
         self.is_parked = False
         self.session.emit(Woke())
+
+    def _system_prompt(self) -> str:
+        work, role = self.setting.assignment, self.role
+        texts = self.setting.entries.local
+        return system_prompt(texts, work.task, work.limits, work.delegation, self.depth, role.name, role.read_only)
+
+    async def _renew_system_prompt(self) -> None:
+        if self._prompted_with is not self.setting.entries.local:
+            self._prompted_with = self.setting.entries.local
+            self.session.renew_system_prompt(self._system_prompt())
 
     async def _read_inbox(self) -> None:
         letters, self.inbox, self.asides = self.inbox + self.asides, [], []

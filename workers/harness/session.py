@@ -46,6 +46,11 @@ class Session:
     def emit(self, body: Body) -> None:
         self.setting.emit(self.key, body)
 
+    def renew_system_prompt(self, system: str) -> None:
+        if system != self.context.system:
+            self.context.system = system
+            self.emit(Prompt(source="system", text=system))
+
     def tell(self, text: str, source: Source = "harness", sender: str = "") -> None:
         self.context.add(User(text), is_assignment=source in ("task", "person"))
         self.emit(Prompt(source=source, text=text, sender=sender))

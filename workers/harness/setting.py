@@ -9,6 +9,7 @@ from runs.core.gates import GateOutcome
 from runs.core.trees import Store
 from workers.gateway.clock import TreeClock
 from workers.gateway.gateway import Gateway
+from workers.harness.entries import Entries
 from workers.sandbox.policy import Policy
 
 
@@ -23,6 +24,7 @@ class Setting:
     policy: Policy
     store: Store
     emit: Emit
+    entries: Entries
     # Runs the task's gates on the workspace as it is now.
     try_gates: Callable[[], Awaitable[tuple[GateOutcome, ...]]]
 

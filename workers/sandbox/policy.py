@@ -59,6 +59,11 @@ class Policy:
         return self.area / "scratch"
 
     @property
+    def library(self) -> Path:
+        """The agent's Python skills, which kernels can import."""
+        return self.scratch / "library"
+
+    @property
     def interpreter(self) -> str:
         return str(self.python / "bin" / "python")
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from .refining_api import Harness, Propose, Refine
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -33,8 +35,12 @@ class _Api:
 
 
 class Rlm(_Api):
+    def __init__(self, line: Line) -> None:
+        super().__init__(line)
+        self.harness = Harness(line)
+
     async def __call__(self, prompt: str, **options: Any) -> RLMSpawnHandle:
-        """Start a child and return at once. Options: name, model, thinking, read_only."""
+        """Start a child and return at once. Options: name, model, thinking, read_only, spec."""
         return RLMSpawnHandle(**await self._ask("spawn", prompt=prompt, **options))
 
     run = __call__
@@ -88,4 +94,11 @@ class Compact(_Api):
 
 
 def preloaded(line: Line) -> dict[str, object]:
-    return {"rlm": Rlm(line), "agent_message": AgentMessage(line), "goal": Goal(line), "compact": Compact(line)}
+    return {
+        "rlm": Rlm(line),
+        "agent_message": AgentMessage(line),
+        "goal": Goal(line),
+        "compact": Compact(line),
+        "refine": Refine(line),
+        "propose": Propose(line),
+    }

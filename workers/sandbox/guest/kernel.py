@@ -180,6 +180,7 @@ def _is_inline(constant: object) -> bool:
 
 def main() -> None:
     calls, channel = int(sys.argv.pop()), int(sys.argv.pop())
+    sys.path.append(sys.argv.pop())
     for descriptor in (calls, channel):
         os.set_inheritable(descriptor, False)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -6,10 +6,12 @@ import _thread
 import json
 import os
 import sys
+from _queue import SimpleQueue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from asyncio import Future
+    from collections.abc import Callable
     from typing import Any
 
 MAX_REQUEST_BYTES = 2**20
@@ -25,26 +27,42 @@ class Line:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor, self._lock = descriptor, _thread.allocate_lock()
-        self._waiting: dict[int, Future[dict[str, Any]]] = {}
+        self._waiting: dict[int, Callable[[dict[str, Any]], object]] = {}
         self._count = 0
 
     async def ask(self, method: str, **arguments: Any) -> Any:
         """Raises RuntimeError if the worker refuses."""
+        # Whoever awaits this has imported asyncio.
+        loop, number = sys.modules["asyncio"].get_running_loop(), self._next_number()
+        future = loop.create_future()
+        self._waiting[number] = lambda answer: loop.is_closed() or loop.call_soon_threadsafe(_settle, future, answer)
+        try:
+            self._send({"id": number, "method": method, "arguments": arguments})
+            return _value_of(await future)
+        finally:
+            self._give_up(number)
+
+    def ask_now(self, method: str, **arguments: Any) -> Any:
+        """The same, for a call that is not awaited."""
+        answers: SimpleQueue[dict[str, Any]] = SimpleQueue()
+        number = self._next_number()
+        self._waiting[number] = answers.put
+        try:
+            self._send({"id": number, "method": method, "arguments": arguments})
+            return _value_of(answers.get())
+        finally:
+            self._give_up(number)
+
+    def _next_number(self) -> int:
         with self._lock:
             number = self._count = self._count + 1
         if number == 1:
             _thread.start_new_thread(self._read_answers, ())
-        # Whoever awaits this has imported asyncio.
-        future = self._waiting[number] = sys.modules["asyncio"].get_running_loop().create_future()
-        try:
-            self._send({"id": number, "method": method, "arguments": arguments})
-            answer = await future
-        finally:
-            if self._waiting.pop(number, None):
-                self._send({"id": number, "method": "cancel", "arguments": {}})
-        if "error" in answer:
-            raise RuntimeError(answer["error"])
-        return answer["value"]
+        return number
+
+    def _give_up(self, number: int) -> None:
+        if self._waiting.pop(number, None):
+            self._send({"id": number, "method": "cancel", "arguments": {}})
 
     def _send(self, message: dict[str, Any]) -> None:
         data = json.dumps(message, default=str).encode() + b"\n"
@@ -56,9 +74,14 @@ class Line:
     def _read_answers(self) -> None:
         with open(self._descriptor, "rb", closefd=False) as lines:
             for answer in map(json.loads, lines):
-                future = self._waiting.pop(answer["id"], None)
-                if future and not future.get_loop().is_closed():
-                    future.get_loop().call_soon_threadsafe(_settle, future, answer)
+                if deliver := self._waiting.pop(answer["id"], None):
+                    deliver(answer)
+
+
+def _value_of(answer: dict[str, Any]) -> Any:
+    if "error" in answer:
+        raise RuntimeError(answer["error"])
+    return answer["value"]
 
 
 def _settle(future: Future[dict[str, Any]], answer: dict[str, Any]) -> None:

@@ -1,0 +1,124 @@
+"""Measuring changes to an agent: proofs and bisection."""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import NoSandbox, open_battery
+from dashboard.cli.review import ProposalArgument
+from dashboard.cli.runs import ModelOption
+from dashboard.cli.scores import print_comparison
+from dashboard.cli.startup import open_data_folder, page_url, system_user
+from runs.core.statistics import MAX_ROUNDS
+
+Battery = Annotated[str, typer.Option(help="A folder with battery.toml, that file, or a stored battery's name.")]
+Parallel = Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")]
+
+app = typer.Typer()
+
+
+@app.command()
+def prove(
+    proposal: ProposalArgument,
+    battery: Battery,
+    model: ModelOption = None,
+    rounds: Annotated[
+        int, typer.Option(min=1, max=MAX_ROUNDS, help="The most rounds. It may stop early.")
+    ] = MAX_ROUNDS,
+    task: Annotated[list[str] | None, typer.Option(help="A target. The other tasks are checked for harm.")] = None,
+    parallel: Parallel = 4,
+    only_estimate: Annotated[bool, typer.Option("--estimate", help="Print the cost, and run nothing.")] = False,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Run the agent with and without a proposal, interleaved. Exits with 1 if it is worse."""
+    found = open_battery(battery)
+    open_data_folder()
+    from dashboard.cli.following import wait
+    from dashboard.cli.local_workers import OnDemand
+    from runs.queries.comparison import compare_runs
+    from runs.queries.estimates import estimate
+    from runs.queries.lookups import find_proposal
+    from runs.services.follow_up import follow_up
+    from runs.services.launch import Launch
+    from runs.services.proofs import ProofPlan, check_plan, start_proof
+
+    proposed, workers = find_proposal(proposal), OnDemand()
+    launch = Launch(
+        system_user(),
+        model,
+        trials=rounds,
+        parallel=parallel,
+        tasks=task or (),
+        sandboxed=not no_sandbox,
+        profile=workers.profile,
+    )
+    check_plan(plan := ProofPlan(found, launch))
+    name = found.battery.name if found.battery else ""
+    cost = estimate(name, found.definitions, proposed.agent.head, model, 2 * rounds)
+    if only_estimate:
+        return output.result(asdict(cost), str(cost))
+    output.note(str(cost))
+    pairing = start_proof(proposal=proposed, plan=plan).pairing
+    runs = [pairing.baseline, pairing.candidate]
+    has_ended = wait(runs, workers)
+    follow_up()
+    for run in runs:
+        run.refresh_from_db()
+        if run.stop_reason or run.errors:
+            output.note(f"Run {run.pk}: {run.stop_reason or 'rounds with an error were left out.'}")
+    print_comparison(comparison := compare_runs(*runs))
+    if comparison.verdict == "worse":
+        raise typer.Exit(output.FAILED)
+    status = output.ERRORED if any(run.errors for run in runs) else output.FAILED * any(run.stop_reason for run in runs)
+    raise typer.Exit(status if has_ended else output.INTERRUPTED)
+
+
+@app.command()
+def bisect(
+    name: str,
+    battery: Battery,
+    task: Annotated[str, typer.Option(help="The task that broke.")],
+    model: ModelOption = None,
+    good: Annotated[str | None, typer.Option(help="A revision at which it passed.")] = None,
+    memories: Annotated[bool, typer.Option("--memories", help="Suspect memory-only revisions too.")] = False,
+    parallel: Parallel = 4,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Find the revision of an agent that broke a task."""
+    found = open_battery(battery)
+    open_data_folder()
+    from dashboard.cli.following import wait
+    from dashboard.cli.local_workers import OnDemand
+    from runs.queries.lookups import find_agent, find_revision
+    from runs.services.bisections import advance_bisections, start_bisection
+    from runs.services.launch import Launch
+
+    workers, start = OnDemand(), find_revision(find_agent(name), good) if good else None
+    launch = Launch(
+        system_user(),
+        model,
+        agent=name,
+        parallel=parallel,
+        tasks=[task],
+        sandboxed=not no_sandbox,
+        profile=workers.profile,
+    )
+    bisection, seen = start_bisection(battery=found, launch=launch, good=start, memories_too=memories), 0
+    address = page_url(bisection.get_absolute_url())
+    while (probes := list(bisection.probes.all()[seen:])) or bisection.is_running:
+        if probes and not wait([probe.run for probe in probes], workers):
+            raise typer.Exit(output.failure(f"The search goes on at {address}", output.INTERRUPTED))
+        for probe in probes:
+            output.note(f"Revision {probe.revision_id}: {probe.run.score_in_words}")
+        seen += len(probes)
+        advance_bisections()
+        bisection.refresh_from_db()
+    culprit = bisection.first_bad
+    verdict = f"Revision {culprit.pk} broke {task}: {culprit.why}" if culprit else "Not found."
+    offer = [f"To undo it: tackroom agent revert {name} {culprit.pk}"] if culprit else []
+    report = {"first_bad": bisection.first_bad_id, "reason": bisection.reason, "path": bisection.get_absolute_url()}
+    output.result(report, verdict, bisection.reason, *offer, address)
+    if culprit is None and bisection.probes.filter(run__errors__gt=0).exists():
+        raise typer.Exit(output.ERRORED)

@@ -1,0 +1,159 @@
+"""Making proposals, and deciding on them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from rich.text import Text
+
+from dashboard.cli import output
+from dashboard.cli.runs import ModelOption
+from dashboard.cli.startup import open_data_folder, page_url, system_user
+from runs.core.errors import BadInput, Refused
+from runs.core.text import listing, one_line, printable
+
+if TYPE_CHECKING:
+    from runs.models import Proposal
+
+ProposalArgument = Annotated[str, typer.Argument(help="Its number, as `proposals` lists it.")]
+Why = Annotated[str, typer.Option(help="The reason, which goes in the audit log.")]
+Status = Literal["pending", "approved", "rejected", "stale", "reverted"]
+_SIGNS = {"added": ("+", "green"), "removed": ("-", "red"), "same": (" ", ""), "gap": ("…", "dim")}
+
+app = typer.Typer()
+
+
+@app.command()
+def propose(
+    name: str,
+    why: Annotated[str, typer.Option(help="The rationale. Its first line is the proposal's title.")],
+    folder: Annotated[Path | None, typer.Option("--from", help="Its files are laid over the agent's.")] = None,
+    delete: Annotated[list[str] | None, typer.Option(help="A file to delete. May be repeated.")] = None,
+    expect: Annotated[str, typer.Option(help="The outcome that you expect.")] = "",
+    trial: Annotated[list[str] | None, typer.Option(help="A trial that is evidence. May be repeated.")] = None,
+) -> None:
+    """Propose an edit to an agent."""
+    if not (folder or delete):
+        raise BadInput("Give --from FOLDER, --delete PATH, or both.")
+    open_data_folder()
+    from runs.queries.lookups import find_trial
+    from runs.services.proposals import propose_from_folder
+
+    evidence = {"why": why, "expected": expect, "author": system_user()}
+    trials = [find_trial(each) for each in trial or ()]
+    _print(propose_from_folder(name=name, folder=folder, deleted=delete or (), trials=trials, **evidence))
+
+
+@app.command()
+def refine(
+    run: str,
+    task: Annotated[str | None, typer.Option(help="Only from this task. Default: the run's failures.")] = None,
+    model: ModelOption = None,
+    instructions: Annotated[str, typer.Option(help="What the planner should look at.")] = "",
+) -> None:
+    """Have the planner read a run's failures and propose an edit."""
+    open_data_folder()
+    from dashboard.cli.following import wait
+    from dashboard.cli.local_workers import OnDemand
+    from runs.models import Proposal
+    from runs.queries.lookups import find_run
+    from runs.services.launch import Launch
+    from runs.services.refining import start_refinement, trials_to_refine
+
+    found, workers = find_run(run), OnDemand()
+    trials = trials_to_refine(found, task)
+    launch = Launch(system_user(), model, profile=workers.profile)
+    planning = start_refinement(trials=trials, launch=launch, instructions=instructions)
+    if not wait([planning], workers):
+        raise typer.Exit(output.failure(f"The planner goes on, as run {planning.pk}.", output.INTERRUPTED))
+    if made := Proposal.objects.filter(evidence__trial__run=planning).first():
+        return _print(made)
+    raise typer.Exit(output.failure(planning.trials.get().reason, output.ERRORED if planning.errors else output.FAILED))
+
+
+@app.command()
+def proposals(
+    proposal: Annotated[str | None, typer.Argument(help="Show this one, with its diff.")] = None,
+    status: Status | None = None,
+) -> None:
+    """List proposals, newest first."""
+    open_data_folder()
+    from runs.queries.lookups import find_proposal
+    from runs.queries.proposals import listed_proposals, proposal_report
+
+    if proposal:
+        return _print(find_proposal(proposal))
+    reports = [proposal_report(each) for each in listed_proposals(status or "")]
+    rows = [
+        (str(r.id), r.status, r.agent, listing(r.kinds), f"{'(flagged) ' * bool(r.flags)}{r.summary}") for r in reports
+    ]
+    return output.result(reports, output.table(["Proposal", "Status", "Agent", "Kind", "Summary"], rows))
+
+
+@app.command()
+def approve(
+    proposal: ProposalArgument,
+    why: Why = "",
+    shown: Annotated[str | None, typer.Option(help="Refuse unless the diff is the one that had this key.")] = None,
+) -> None:
+    """Apply a proposal to the agent and its folder."""
+    with _deciding(proposal) as found:
+        from runs.services.review import approve_proposal
+
+        approve_proposal(proposal=found, author=system_user(), why=why, shown=shown)
+
+
+@app.command()
+def reject(proposal: ProposalArgument, why: Why = "") -> None:
+    """Turn a proposal down. Later planners see the reason."""
+    with _deciding(proposal) as found:
+        from runs.services.review import reject_proposal
+
+        reject_proposal(proposal=found, author=system_user(), why=why)
+
+
+@app.command()
+def revert(proposal: ProposalArgument, why: Why = "") -> None:
+    """Undo an approved proposal, and keep the changes made since."""
+    with _deciding(proposal) as found:
+        from runs.services.undoing import revert_proposal
+
+        revert_proposal(proposal=found, author=system_user(), why=why)
+
+
+@contextmanager
+def _deciding(typed: str) -> Iterator["Proposal"]:
+    """A refusal is printed with the proposal's status, which may be why."""
+    open_data_folder()
+    from runs.queries.lookups import find_proposal
+    from runs.queries.proposals import proposal_report
+
+    proposal = find_proposal(typed)
+    try:
+        yield proposal
+    except Refused as refusal:
+        proposal.refresh_from_db()
+        output.note(str(refusal))
+        output.result({**dict(proposal_report(proposal)), "error": str(refusal)})
+        raise typer.Exit(output.FAILED) from None
+    proposal.refresh_from_db()
+    _print(proposal)
+
+
+def _print(proposal: "Proposal") -> None:
+    from runs.queries.proposals import preview, proposal_report
+
+    shown = preview(proposal)
+    lines = [Text(f"Proposal {proposal.pk} for {proposal.agent.name} is {proposal.status}: {proposal.summary}")]
+    words = (proposal.rationale, proposal.expected_outcome, *proposal.flags)
+    lines += [Text(one_line(each, 2000)) for each in words if each]
+    for diff in shown.diffs:
+        lines.append(Text(f"\n{one_line(diff.path)} ({diff.kind})", style="bold"))
+        lines += [
+            Text(f"{_SIGNS[each.kind][0]} {printable(each.text)}", _SIGNS[each.kind][1]) for each in diff.lines or ()
+        ]
+    key = f" This diff's key is {shown.fingerprint}." * (proposal.status == "pending")
+    report = {**dict(proposal_report(proposal)), "shown": shown.fingerprint}
+    output.result(report, *lines, f"\n{page_url(proposal.get_absolute_url())}{key}")

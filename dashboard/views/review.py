@@ -1,0 +1,164 @@
+"""The review queue, a proposal's page, and the audit log."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from dashboard.proving_forms import ProofForm
+from dashboard.views.common import (
+    approver,
+    cursor_of,
+    nothing_new,
+    number_parameter,
+    operator,
+    page_of,
+    reporting,
+    text_parameter,
+)
+from runs.core.errors import BadInput, Refused
+from runs.models import Proposal, Run
+from runs.queries.agents import changes_to_look_at
+from runs.queries.comparison import compare_runs
+from runs.queries.evidence import recurrence_of
+from runs.queries.proposals import (
+    approval_of,
+    audit_log,
+    evidence_of,
+    is_out_of_date,
+    listed_proposals,
+    preview,
+    proofs_of,
+)
+from runs.queries.workers import live_workers
+from runs.services.agents import try_to_scan
+from runs.services.launch import launch_from_page
+from runs.services.proofs import start_proof
+from runs.services.refining import start_refinement, trials_to_refine
+from runs.services.review import approve_proposal, reject_proposal
+from runs.services.undoing import revert_proposal
+
+CHANGES_SHOWN = 50
+
+
+def queue(request: HttpRequest) -> HttpResponse:
+    filters = {"search": text_parameter(request, "search"), "status": text_parameter(request, "status")}
+    is_queue = request.resolver_match and request.resolver_match.url_name == "review"
+    proposals = listed_proposals("pending" if is_queue else filters["status"], filters["search"])
+    context = {
+        "page": page_of(request, proposals),
+        "filters": filters,
+        "is_queue": is_queue,
+        "statuses": [] if is_queue else Proposal.Status.values,
+        "changes": changes_to_look_at()[:CHANGES_SHOWN] if is_queue else [],
+    }
+    return render(request, "review/queue.html", context)
+
+
+def log(request: HttpRequest) -> HttpResponse:
+    search = text_parameter(request, "search")
+    return render(
+        request, "review/log.html", {"page": page_of(request, audit_log(search)), "filters": {"search": search}}
+    )
+
+
+def proposal(request: HttpRequest, pk: int) -> HttpResponse:
+    found = _proposal(pk)
+    if (cursor := cursor_of(request)) is not None:
+        context = _proofs(found)
+        return (
+            nothing_new()
+            if context["cursor"] == cursor and context["is_live"]
+            else render(request, "review/proofs.html", context)
+        )
+    problem = try_to_scan(agent=found.agent) if found.status in Proposal.UNDECIDED else ""
+    found, evidence = _proposal(pk), evidence_of(found)
+    trials = [each.trial for each in evidence if each.trial.gate_count]
+    context = {
+        "problem": problem,
+        "preview": preview(found),
+        "evidence": evidence,
+        "measured": recurrence_of(trials) if trials else [],
+        "approval": approval_of(found),
+        "decisions": audit_log().filter(proposal=found),
+        "policy": found.agent.head.snapshot.agent_settings.review.strictest(found.kinds),
+    }
+    return render(request, "review/proposal.html", context | _proofs(found))
+
+
+@require_POST
+def decide(request: HttpRequest, pk: int) -> HttpResponse:
+    author, found = approver(request).name, _proposal(pk)
+    action, why = request.POST.get("action"), request.POST.get("why", "")
+    with reporting(request, typed=why):
+        if action == "approve":
+            approve_proposal(proposal=found, author=author, why=why, shown=request.POST.get("shown", ""))
+        elif action == "reject":
+            reject_proposal(proposal=found, author=author, why=why)
+        elif action == "revert":
+            revert_proposal(proposal=found, author=author, why=why)
+    return redirect(found)
+
+
+def edit(request: HttpRequest, pk: int) -> HttpResponse:
+    author, found, problem = approver(request).name, _proposal(pk), ""
+    typed = {name.removeprefix("file:"): request.POST[name] for name in request.POST if name.startswith("file:")}
+    texts, why = {path: str(text) for path, text in typed.items()}, request.POST.get("why", "")
+    if request.method == "POST":
+        try:
+            approve_proposal(proposal=found, author=author, why=why, shown=request.POST.get("shown", ""), texts=texts)
+            return redirect(found)
+        except (BadInput, Refused) as error:
+            problem = str(error)
+    shown = preview(found)
+    files = [(diff, texts.get(diff.path, diff.new_text)) for diff in shown.diffs]
+    # What was typed was based on the old diff, so it stays bound to that one.
+    key = request.POST.get("shown") or shown.fingerprint
+    context = {"proposal": found, "files": files, "shown": key, "has_moved": key != shown.fingerprint, "why": why}
+    return render(request, "review/edit.html", context | {"problem": problem}, status=400 if problem else 200)
+
+
+def prove(request: HttpRequest, pk: int) -> HttpResponse:
+    person, found = operator(request), _proposal(pk)
+    form = ProofForm(request.POST or request.GET or None, proposal=found)
+    if request.method == "POST" and "estimate" not in request.POST and form.is_valid():
+        try:
+            start_proof(proposal=found, plan=form.plan(person.name))
+            return redirect(found)
+        except (BadInput, Refused) as error:
+            form.add_error(None, str(error))
+    return render(request, "review/prove.html", {"proposal": found, "form": form}, status=400 if form.errors else 200)
+
+
+@require_POST
+def refine(request: HttpRequest, pk: int) -> HttpResponse:
+    person, run, trial_id = operator(request), get_object_or_404(Run, pk=pk), number_parameter(request, "trial")
+    trial = get_object_or_404(run.trials, pk=trial_id) if trial_id else None
+    with reporting(request):
+        planning = start_refinement(
+            trials=[trial] if trial else trials_to_refine(run), launch=launch_from_page(person.name)
+        )
+        return redirect(planning.trials.get())
+    return redirect(trial or run)
+
+
+def _proposal(pk: int) -> Proposal:
+    return get_object_or_404(Proposal.objects.select_related("agent", "base", "candidate"), pk=pk)
+
+
+def _proofs(found: Proposal) -> dict[str, Any]:
+    proofs = list(proofs_of(found))
+    pairings = [proof.pairing for proof in proofs]
+    is_live = any(pairing.state == pairing.State.RUNNING for pairing in pairings)
+    is_stalled = is_live and not live_workers().exists()
+    return {
+        "proposal": found,
+        "proofs": [
+            (p.pairing, compare_runs(p.pairing.baseline, p.pairing.candidate), is_out_of_date(p)) for p in proofs
+        ],
+        "form": ProofForm(None, proposal=found) if found.status == Proposal.Status.PENDING and not is_live else None,
+        "is_live": is_live,
+        "is_stalled": is_stalled,
+        "cursor": sum(pairing.baseline.change + pairing.candidate.change for pairing in pairings) * 2 + is_stalled,
+    }

@@ -1,0 +1,119 @@
+"""The system prompt. Its own texts are in no snapshot, so no edit to an agent can change them."""
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from string import Template
+
+from runs.core.agents import AgentState
+from runs.core.batteries import Task
+from runs.core.delegation import Delegation, resolve_delegation
+from runs.core.entries import kind_of, skill_module
+from runs.core.gates import FileGate
+from runs.core.limits import Limits, resolve_limits
+from runs.core.text import count, listing
+from runs.core.values import show_duration
+from runs.formats.edits import without_front_matter
+
+# Memories and lessons only grow, so those past this are named and not shown.
+MEMORY_CHARACTERS = 24_000
+SHOWN_CHARACTERS = 2_000
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template(files(__name__).joinpath(f"{name}.md").read_text(encoding="utf-8").strip())
+
+
+def _text(template: str, /, **values: object) -> str:
+    return _template(template).substitute(values)
+
+
+def system_prompt(
+    texts: Mapping[str, str],
+    task: Task,
+    limits: Limits,
+    delegation: Delegation,
+    depth: int = 0,
+    name: str = "",
+    read_only: bool = False,
+) -> str:
+    """The parts that all sessions share come first, where a provider can cache them."""
+    parts = [_base(task, limits, depth, read_only), *_character(texts)]
+    if depth < delegation.max_depth:
+        keep_alive = _text("kept_alive" if delegation.keep_alive else "not_kept_alive")
+        parts.append(_text("delegation", keep_alive=keep_alive) + f"\n{_text('scouts')}" * delegation.read_only)
+        specs = [_shown("subagent", path[10:-3], text) for path, text in _of_kind(texts, "subagent")]
+        parts += [_text("specifications"), *specs] if specs else []
+    if depth:
+        parts += [_text("child", name=name), *([_text("read_only")] if read_only else [])]
+    elif task.autonomous:
+        required = "; ".join(" or ".join(gate.file) for gate in task.gates if isinstance(gate, FileGate))
+        parts.append(_text("autonomous", files=f" These files are required: {required}." if required else ""))
+    return "\n\n".join(parts)
+
+
+def plain_prompt(agent: AgentState) -> str:
+    """What the main session gets for a task that sets no limits, hosts or policies of its own."""
+    task, settings = Task(id="any", prompts=(), gates=()), agent.settings
+    return system_prompt(agent.texts, task, resolve_limits(settings.limits), resolve_delegation(settings.subagents))
+
+
+def _base(task: Task, limits: Limits, depth: int, read_only: bool) -> str:
+    hosts, has_person = task.hosts, task.idle_seconds and not depth
+    return _text(
+        "base",
+        company="A person reads your replies, and may answer." if has_person else "No person will answer questions.",
+        cell_timeout=show_duration(limits.cell_timeout),
+        writable="$TMPDIR" if read_only else "the workspace and in $TMPDIR",
+        network=f"Through the HTTP proxy you can reach only {', '.join(hosts)}." if hosts else "There is no network.",
+        goals="" if depth else f"\n{_text('goals')}\n{_text('refining')}",
+    )
+
+
+def _character(texts: Mapping[str, str]) -> Iterator[str]:
+    sections = {
+        "Who you are": [texts.get("soul.md", "")],
+        "Standing directives": [texts.get("standing.md", "")],
+        "Notes": [text for _, text in _of_kind(texts, "note")],
+        "Skills": list(_skills(texts)),
+        "Memories and lessons": list(_memories(texts)),
+    }
+    for title, parts in sections.items():
+        if filled := [text.strip() for text in parts if text.strip()]:
+            yield from [f"# {title}", *filled]
+
+
+def _of_kind(texts: Mapping[str, str], kind: str) -> list[tuple[str, str]]:
+    return sorted((path, text) for path, text in texts.items() if kind_of(path) == kind)
+
+
+def _skills(texts: Mapping[str, str]) -> Iterator[str]:
+    skills = _of_kind(texts, "skill")
+    for path, text in skills:
+        if path.endswith("/skill.md"):
+            folder = path.removesuffix("skill.md")
+            modules = [f"`{skill_module(p)}`" for p, _ in skills if p.startswith(folder) and p.endswith(".py")]
+            yield _shown("skill", folder[7:-1], "\n".join(without_front_matter(text)))
+            yield f"Import it in a cell as {listing(modules, 20)}." if modules else ""
+
+
+def _shown(kind: str, name: str, text: str) -> str:
+    rest = f'\n[The rest is in `rlm.harness.get("{kind}", "{name}").content`.]' * (len(text) > SHOWN_CHARACTERS)
+    return f"## {name}\n\n{text[:SHOWN_CHARACTERS].strip()}{rest}"
+
+
+def _memories(texts: Mapping[str, str]) -> Iterator[str]:
+    room, left_out = MEMORY_CHARACTERS, 0
+    curated = [("memory.md", texts["memory.md"][: MEMORY_CHARACTERS // 2])] if "memory.md" in texts else []
+    # Entries are often named by date, so later names come first.
+    others = [
+        entry for kind in ("lesson", "memory") for entry in _of_kind(texts, kind)[::-1] if entry[0] != "memory.md"
+    ]
+    for path, text in curated + others:
+        left_out += len(text) > room or text != texts[path]
+        if len(text) <= room:
+            room -= len(text)
+            yield text
+    if left_out:
+        yield f"[{count(left_out, 'entry', 'entries')} did not fit here. `rlm.harness.list()` has them all in full.]"

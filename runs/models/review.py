@@ -1,0 +1,135 @@
+from django.db import models
+
+from runs.core.entries import Kind, kinds_of
+from runs.models.agents import Agent, Revision, Snapshot
+from runs.models.batteries import BatteryVersion, Task
+from runs.models.pairings import Pairing
+
+
+class Proposal(models.Model):
+    """The change from `base` to `candidate`, which is merged onto whatever the agent has become."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        APPROVED = "approved"
+        REJECTED = "rejected"
+        STALE = "stale"
+        REVERTED = "reverted"
+
+    UNDECIDED = (Status.PENDING, Status.STALE)
+
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="proposals")
+    base = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
+    candidate = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
+    paths = models.JSONField()
+    fingerprint = models.CharField(max_length=64, db_index=True)
+    author = models.CharField(max_length=200)
+    summary = models.TextField()
+    rationale = models.TextField(blank=True)
+    expected_outcome = models.TextField(blank=True)
+    recurrence = models.TextField(blank=True)
+    flags = models.JSONField(default=list)
+    # It came of a battery's trial, so no policy applies it.
+    needs_person = models.BooleanField(default=False)
+    # Set while its kind's policy has yet to be looked at.
+    awaits_policy = models.BooleanField(default=True, db_index=True)
+    status = models.CharField(max_length=16, choices=Status, default=Status.PENDING, db_index=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def get_absolute_url(self) -> str:
+        return f"/review/{self.pk}/"
+
+    @property
+    def kinds(self) -> list[Kind]:
+        return kinds_of(self.paths)
+
+
+class Evidence(models.Model):
+    """A trial that a proposal came of, or the event in which it was made."""
+
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="evidence")
+    trial = models.ForeignKey("Trial", models.CASCADE, related_name="+")
+    event = models.OneToOneField("Event", models.CASCADE, null=True, related_name="evidence")
+
+    class Meta:
+        ordering = ["id"]
+
+
+class Decision(models.Model):
+    """The audit log. Rows are only added."""
+
+    class Action(models.TextChoices):
+        APPROVE = "approve", "approved"
+        EDIT_AND_APPROVE = "edit-and-approve", "edited and approved"
+        APPLY = "apply", "applied"
+        REJECT = "reject", "rejected"
+        REVERT = "revert", "reverted"
+        ROLLBACK = "rollback", "rolled back"
+        KEEP = "keep", "kept"
+
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="decisions")
+    action = models.CharField(max_length=20, choices=Action)
+    author = models.CharField(max_length=200)
+    why = models.TextField(blank=True)
+    proposal = models.ForeignKey(Proposal, models.PROTECT, null=True, related_name="decisions")
+    # The revision that was reverted, rolled back to or kept, and the one that the decision made.
+    subject = models.ForeignKey(Revision, models.PROTECT, null=True, related_name="+")
+    revision = models.OneToOneField(Revision, models.PROTECT, null=True, related_name="decision")
+    # Set if the folder could not be written, in which case nothing changed.
+    failure = models.TextField(blank=True)
+    write_key = models.CharField(max_length=32, blank=True, db_index=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+
+class PendingWrite(models.Model):
+    """A decision on its way to the agent's folder. Whoever locks the agent next carries it through."""
+
+    agent = models.OneToOneField(Agent, models.CASCADE, related_name="+")
+    key = models.CharField(max_length=32)
+    snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
+    summary = models.TextField()
+    # The fields of the `Decision` that it will become.
+    decision = models.JSONField()
+
+
+class Proof(models.Model):
+    """A paired comparison of an agent with and without a proposal. Its two runs name the two snapshots."""
+
+    proposal = models.ForeignKey(Proposal, models.CASCADE, related_name="proofs")
+    pairing = models.OneToOneField(Pairing, models.CASCADE, related_name="proof")
+    # A cache, as of when its runs had had `edits` corrections. Empty until it has ended.
+    verdict = models.CharField(max_length=16, blank=True)
+    edits = models.PositiveIntegerField(null=True)
+
+    class Meta:
+        ordering = ["-id"]
+
+
+class Bisection(models.Model):
+    agent = models.ForeignKey(Agent, models.PROTECT, related_name="bisections")
+    version = models.ForeignKey(BatteryVersion, models.PROTECT, related_name="+")
+    task = models.ForeignKey(Task, models.PROTECT, related_name="+")
+    # The ids of the revisions that it chooses among, oldest first.
+    suspects = models.JSONField()
+    # If set, every probe gets this snapshot's memories, so that they cannot be what differs.
+    memories = models.ForeignKey(Snapshot, models.PROTECT, null=True, related_name="+")
+    launch = models.JSONField()
+    is_running = models.BooleanField(default=True, db_index=True)
+    first_bad = models.ForeignKey(Revision, models.PROTECT, null=True, related_name="+")
+    reason = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def get_absolute_url(self) -> str:
+        return f"/agents/bisections/{self.pk}/"
+
+
+class Probe(models.Model):
+    bisection = models.ForeignKey(Bisection, models.CASCADE, related_name="probes")
+    revision = models.ForeignKey(Revision, models.PROTECT, related_name="+")
+    run = models.OneToOneField("Run", models.CASCADE, related_name="probe")
+
+    class Meta:
+        ordering = ["id"]

@@ -1,0 +1,90 @@
+"""An agent's files and history."""
+
+from dataclasses import dataclass
+
+from django.db.models import QuerySet
+
+from runs.core.agents import AgentState
+from runs.core.diffs import Line, diff_words
+from runs.core.entries import is_memory
+from runs.core.merge import Edits, Rebased, as_text, content_of, rebase
+from runs.core.reports import RevisionReport
+from runs.core.trees import Tree, changes, read_tree, shown_path
+from runs.formats.agent_folder import load_state
+from runs.models import Agent, Revision, Snapshot
+from runs.queries.files import StoredFiles
+
+
+@dataclass(frozen=True)
+class FileDiff:
+    path: str
+    kind: str
+    # None if the texts are too long to compare.
+    lines: list[Line] | None
+    new_text: str | None
+    has_other_line_ends: bool
+
+
+def tree_of(digest: str | None) -> Tree:
+    return read_tree(StoredFiles(), digest)
+
+
+def state_of(snapshot: Snapshot) -> AgentState:
+    return load_state(StoredFiles(), tree_of(snapshot.digest), snapshot.agent_settings)
+
+
+def history_of(agent: Agent) -> QuerySet[Revision]:
+    return agent.revisions.select_related("agent", "decision__proposal", "snapshot")
+
+
+def with_memories_of(tree: Tree, other: Tree) -> Tree:
+    return {p: e for p, e in tree.items() if not is_memory(p)} | {p: e for p, e in other.items() if is_memory(p)}
+
+
+def file_diffs(tree: Tree, edits: Edits) -> list[FileDiff]:
+    diffs = []
+    for path, new in sorted(edits.items()):
+        old = content_of(StoredFiles(), tree, path)
+        kind = "added" if old is None else "deleted" if new is None else "changed"
+        ends_differ = old is not None and new is not None and (b"\r\n" in old) != (b"\r\n" in new)
+        lines, text = diff_words(as_text(old), as_text(new)), None if new is None else as_text(new)
+        diffs.append(FileDiff(shown_path(path), kind, lines, text, ends_differ))
+    return diffs
+
+
+def changed_paths(before: str | None, after: str) -> list[str]:
+    return [change.path for change in changes(tree_of(before), tree_of(after))]
+
+
+def diffs_between(before: str | None, after: str, paths: list[str]) -> list[FileDiff]:
+    new = tree_of(after)
+    return file_diffs(tree_of(before), {path: content_of(StoredFiles(), new, path) for path in paths})
+
+
+def reversal(revision: Revision, head: Revision) -> Rebased:
+    return rebase(StoredFiles(), *map(tree_of, (revision.snapshot_id, revision.before_id, head.snapshot_id)))
+
+
+def authors_of(revision: Revision, paths: list[str]) -> dict[str, Revision]:
+    """Which change last wrote each of these files, as of a revision."""
+    if revision.is_draft:
+        return dict.fromkeys(paths, revision)
+    found: dict[str, Revision] = {}
+    for each in history_of(revision.agent).filter(pk__lte=revision.pk).iterator(200):
+        found |= {path: each for path in each.paths if path in paths and path not in found}
+        if len(found) == len(paths):
+            break
+    return found
+
+
+def revision_report(revision: Revision) -> RevisionReport:
+    decision = getattr(revision, "decision", None)
+    facts = {name: getattr(revision, name) for name in ("id", "kind", "author", "why", "paths", "flags")}
+    return RevisionReport(
+        snapshot=revision.snapshot_id, at=revision.created_at, proposal=decision and decision.proposal_id, **facts
+    )
+
+
+def changes_to_look_at() -> QuerySet[Revision]:
+    """Flagged outside edits, and what a policy applied."""
+    return Revision.objects.filter(awaits_look=True).select_related("agent", "decision__proposal")

@@ -1,0 +1,53 @@
+"""What trials will probably cost, going by earlier ones."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from runs.core import batteries
+from runs.core.limits import resolve_limits
+from runs.core.text import count
+from runs.core.usage import Tally, show_dollars
+from runs.models import Revision, Trial
+
+TRIALS_LOOKED_AT = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    trials: int
+    # None where some task has no earlier trial with that figure.
+    tokens: int | None
+    cost_usd: float | None
+    token_limit: int
+
+    def __str__(self) -> str:
+        most = f"At most {count(self.trials, 'trial')}"
+        if self.tokens is None:
+            limits = f"only their limits are known: {self.token_limit:,} tokens in all"
+            return f"{most}. Not every task has been run on this model, so {limits}."
+        cost = "at an unknown price" if self.cost_usd is None else f"and {show_dollars(self.cost_usd)}"
+        return f"{most}: about {self.tokens:,} tokens {cost}, going by earlier trials."
+
+
+def estimate(battery: str, tasks: Sequence[batteries.Task], head: Revision, model: str | None, tries: int) -> Estimate:
+    settings = head.snapshot.agent_settings
+    earlier = Trial.objects.filter(
+        run__version__battery__name=battery, run__model_name=model or settings.models.strong or ""
+    )
+    used: defaultdict[str, list[Tally]] = defaultdict(list)
+    rows = (
+        earlier.filter(graded_status__in=["pass", "fail"])
+        .select_related("task")
+        .defer("task__spec", "limits", "delegation")
+    )
+    for trial in rows.order_by("-id")[:TRIALS_LOOKED_AT]:
+        used[trial.task.key].append(trial.usage)
+
+    def total(figure: str) -> float | None:
+        known = [[value for each in used[task.id] if (value := getattr(each, figure)) is not None] for task in tasks]
+        return tries * sum(map(fmean, known)) if all(known) else None
+
+    tokens, limit = total("tokens"), sum(resolve_limits(settings.limits, task).max_tokens for task in tasks)
+    return Estimate(tries * len(tasks), None if tokens is None else round(tokens), total("cost_usd"), tries * limit)

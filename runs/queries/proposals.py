@@ -1,0 +1,154 @@
+"""Proposals as a reviewer sees them."""
+
+from dataclasses import dataclass
+
+from django.db.models import F, OuterRef, Q, QuerySet, Subquery
+
+from runs.core.agents import AgentState
+from runs.core.entries import SETTINGS_FILE
+from runs.core.errors import BadInput
+from runs.core.merge import Edits, Rebased, as_text, edits_between, fingerprint, rebase
+from runs.core.reports import ProposalReport
+from runs.core.text import estimated_tokens, one_line
+from runs.formats.edits import settings_in
+from runs.formats.system_prompt import plain_prompt
+from runs.models import Decision, Evidence, Proof, Proposal, Revision, Snapshot
+from runs.queries.agents import FileDiff, file_diffs, state_of, tree_of
+from runs.queries.files import StoredFiles
+
+REJECTIONS_SHOWN, EVIDENCE_SHOWN = 10, 20
+
+
+@dataclass(frozen=True)
+class Preview:
+    diffs: list[FileDiff]
+    conflicts: list[str]
+    # Stands for exactly this diff.
+    fingerprint: str
+    # The agent had changed these files since the proposal was made, on other lines.
+    is_merged: bool
+    added_prompt_tokens: int | None
+
+
+def listed_proposals(status: str = "", search: str = "") -> QuerySet[Proposal]:
+    proof = Proof.objects.filter(proposal=OuterRef("pk"))
+    head = Revision.objects.filter(agent=OuterRef("agent"), is_draft=False)
+    proposals = Proposal.objects.select_related("agent").annotate(
+        verdict=Subquery(proof.values("verdict")[:1]),
+        proven_on=Subquery(proof.values("pairing__baseline__revision__snapshot__harness_digest")[:1]),
+        harness_now=Subquery(head.values("snapshot__harness_digest")[:1]),
+    )
+    if search:
+        proposals = proposals.filter(Q(summary__icontains=search) | Q(agent__name__icontains=search))
+    return (proposals.filter(status=status) if status else proposals).order_by("-id")
+
+
+def waiting_count() -> int:
+    return Proposal.objects.filter(status=Proposal.Status.PENDING).count()
+
+
+def rebased(proposal: Proposal, head: Revision) -> Rebased:
+    trees = map(tree_of, (proposal.base_id, proposal.candidate_id, head.snapshot_id))
+    return rebase(StoredFiles(), *trees)
+
+
+def preview(proposal: Proposal) -> Preview:
+    """What approving would do now, or what approving did. A stale or rejected one is shown as it was proposed."""
+    applied, head = approval_of(proposal), proposal.agent.head
+    before, after, conflicts = proposal.base, proposal.candidate, list[str]()
+    if applied and applied.before:
+        before, after = applied.before, applied.snapshot
+    as_made = edits = edits_between(StoredFiles(), tree_of(before.digest), tree_of(after.digest))
+    if proposal.status in Proposal.UNDECIDED:
+        now = rebased(proposal, head)
+        before, edits = (before, edits) if now.conflicts or now.is_empty else (head.snapshot, now.edits)
+        conflicts = now.conflicts
+    tree = tree_of(before.digest)
+    return Preview(
+        file_diffs(tree, edits), conflicts, fingerprint(tree, edits), edits != as_made, _added_tokens(before, edits)
+    )
+
+
+def evidence_of(proposal: Proposal) -> list[Evidence]:
+    related = ("trial__task", "trial__revision", "trial__run__version__battery", "event__attempt")
+    return list(proposal.evidence.select_related(*related).defer("event__data", "trial__task__spec")[:EVIDENCE_SHOWN])
+
+
+def approval_of(proposal: Proposal) -> Revision | None:
+    made = Revision.objects.filter(decision__proposal=proposal, kind=Revision.Kind.APPROVAL)
+    return made.select_related("before", "snapshot").first()
+
+
+def proofs_of(proposal: Proposal) -> QuerySet[Proof]:
+    sides = (
+        f"pairing__{side}__{part}"
+        for side in ("baseline", "candidate")
+        for part in ("revision__snapshot", "version__battery")
+    )
+    return proposal.proofs.select_related(*sides)
+
+
+def is_out_of_date(proof: Proof) -> bool:
+    """Anything but memory has changed since it began, or had by the time that its proposal was approved."""
+    approval = approval_of(proof.proposal)
+    base, candidate = (
+        run.revision.snapshot.harness_digest for run in (proof.pairing.baseline, proof.pairing.candidate)
+    )
+    if approval:
+        return approval.snapshot.harness_digest != candidate
+    return proof.proposal.agent.head.snapshot.harness_digest != base
+
+
+def proofs_to_judge() -> QuerySet[Proof]:
+    ended = Proof.objects.exclude(pairing__state="running")
+    return ended.filter(Q(edits=None) | Q(edits__lt=F("pairing__baseline__edits") + F("pairing__candidate__edits")))
+
+
+def audit_log(search: str = "") -> QuerySet[Decision]:
+    decisions = Decision.objects.select_related("agent", "proposal", "subject", "revision")
+    fields = ("agent__name", "author", "why", "proposal__summary")
+    return (
+        decisions.filter(Q(*[(f"{name}__icontains", search) for name in fields], _connector=Q.OR))
+        if search
+        else decisions
+    )
+
+
+def rejections_of(agent_id: int) -> tuple[str, ...]:
+    rejected = Decision.objects.filter(agent=agent_id, action=Decision.Action.REJECT)
+    rows = rejected.values_list("proposal__summary", "proposal__paths", "why")[:REJECTIONS_SHOWN]
+    return tuple(
+        f"- {one_line(f'{summary} {paths}')}. Reason: {one_line(why, 600) or 'none given'}"
+        for summary, paths, why in rows
+    )
+
+
+def proposal_report(proposal: Proposal) -> ProposalReport:
+    names = (
+        "id",
+        "status",
+        "summary",
+        "rationale",
+        "expected_outcome",
+        "recurrence",
+        "author",
+        "paths",
+        "kinds",
+        "flags",
+        "created_at",
+    )
+    facts = {name: getattr(proposal, name) for name in names}
+    return ProposalReport(path=proposal.get_absolute_url(), agent=proposal.agent.name, base=proposal.base_id, **facts)
+
+
+def _added_tokens(before: Snapshot, edits: Edits) -> int | None:
+    """None if merged settings cannot be read."""
+    old = state_of(before)
+    changed = {path.lower(): data for path, data in edits.items()}
+    texts = {path: text for path, text in old.texts.items() if path not in changed}
+    texts |= {path.lower(): as_text(data) for path, data in edits.items() if data is not None}
+    try:
+        new = AgentState(settings_in(texts.get(SETTINGS_FILE, ""), SETTINGS_FILE), texts)
+    except BadInput:
+        return None
+    return estimated_tokens(plain_prompt(new)) - estimated_tokens(plain_prompt(old))

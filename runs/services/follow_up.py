@@ -1,0 +1,13 @@
+"""What follows once trials or sessions have recorded something. Any process may call it at any time."""
+
+from runs.services.bisections import advance_bisections
+from runs.services.proofs import judge_proofs
+from runs.services.review import apply_policies
+from runs.services.revisions import finish_writes
+
+
+def follow_up() -> None:
+    finish_writes()
+    judge_proofs()
+    apply_policies()
+    advance_bisections()

@@ -1,0 +1,71 @@
+"""Proving a proposal: the agent with and without it, interleaved, on a battery."""
+
+from dataclasses import dataclass, replace
+
+from django.db import transaction
+
+from runs.core.errors import BadInput, Refused
+from runs.core.merge import edited
+from runs.core.statistics import MAX_ROUNDS
+from runs.formats.battery import BatterySource
+from runs.formats.edits import check_edits
+from runs.models import BatteryVersion, Proof, Proposal
+from runs.queries.agents import tree_of
+from runs.queries.comparison import compare_runs
+from runs.queries.proposals import proofs_to_judge, rebased
+from runs.services.agents import scan_agent
+from runs.services.batteries import store_battery
+from runs.services.launch import Launch, chosen_tasks, create_run, setup_for
+from runs.services.pairing import advance_pairing, pair
+from runs.services.proposals import flag_for_battery
+from runs.services.revisions import draft, locked
+from runs.services.storage import FileStore
+
+
+@dataclass(frozen=True)
+class ProofPlan:
+    battery: BatterySource | BatteryVersion
+    # Its `trials` are the rounds, and its `tasks` are the targets. With none, every task is a target.
+    launch: Launch
+
+
+def check_plan(plan: ProofPlan) -> None:
+    if not 1 <= plan.launch.trials <= MAX_ROUNDS:
+        raise BadInput(f"A proof has from 1 to {MAX_ROUNDS} rounds.")
+    chosen_tasks(plan.battery.definitions, plan.launch)
+    chosen_tasks(plan.battery.definitions, replace(plan.launch, tasks=()))
+
+
+def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
+    """Both sides are built on the agent as it is now, so they have the same memories unless the edit is to those."""
+    check_plan(plan)
+    launch, head = plan.launch, scan_agent(name=proposal.agent.name)
+    proposal.refresh_from_db()
+    if proposal.status != Proposal.Status.PENDING:
+        raise Refused(f"Proposal {proposal.pk} is {proposal.status}. Only a pending one can be proved.")
+    base, edits = tree_of(head.snapshot_id), rebased(proposal, head).edits
+    check_edits(base, edits)
+    setup_for(head, launch)
+    version = plan.battery if isinstance(plan.battery, BatteryVersion) else store_battery(source=plan.battery)
+    with locked(proposal.agent_id):
+        if proposal.proofs.filter(pairing__state="running").exists():
+            raise Refused(f"A proof of proposal {proposal.pk} is going on. Wait for it, or cancel it.")
+        candidate = draft(
+            proposal.agent, edited(FileStore(), base, edits), launch.started_by, f"With proposal {proposal.pk}"
+        )
+        tasks = list(version.tasks.all())
+        runs = [create_run(version, tasks, setup_for(side, launch), launch) for side in (head, candidate)]
+        proof = proposal.proofs.create(pairing=pair(runs, launch.trials, sorted(set(launch.tasks))))
+        flag_for_battery(proposal, version.definitions)
+    advance_pairing(pairing_id=proof.pairing_id)
+    return proof
+
+
+def judge_proofs() -> None:
+    """Note the verdicts of those that have ended, so that a policy can act on them. Safe to call at any time."""
+    for proof in proofs_to_judge().select_related("pairing__baseline", "pairing__candidate"):
+        baseline, candidate = proof.pairing.baseline, proof.pairing.candidate
+        proof.verdict, proof.edits = compare_runs(baseline, candidate).verdict, baseline.edits + candidate.edits
+        with transaction.atomic():
+            proof.save(update_fields=["verdict", "edits"])
+            Proposal.objects.filter(pk=proof.proposal_id).update(awaits_policy=True)

@@ -1,0 +1,134 @@
+"""Making proposals: from a person's folder, or from what a session or a planner recorded."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from runs.core import batteries, events
+from runs.core.entries import LAYOUT, spelled_as_in
+from runs.core.errors import BadInput
+from runs.core.merge import Edits, as_text, content_of, edited, edits_between, fingerprint, in_style_of
+from runs.core.refinement import quotation_flags
+from runs.core.text import one_line
+from runs.core.trees import Tree
+from runs.formats.agent_folder import read_agent_folder
+from runs.formats.edits import check_edits
+from runs.models import Agent, Attempt, Battery, Event, Evidence, Proposal, Run, Task, Trial
+from runs.queries.agents import tree_of
+from runs.queries.lookups import find_agent
+from runs.services.corrections import checked_reason
+from runs.services.review import apply_policy
+from runs.services.revisions import locked, require_folder, scan, store_snapshot
+from runs.services.storage import FileStore
+
+MAX_EVIDENCE = 20
+BATTERIES_CHECKED = 20
+
+
+def propose_from_folder(
+    *,
+    name: str,
+    folder: Path | None,
+    deleted: Sequence[str] = (),
+    why: str,
+    expected: str = "",
+    trials: Sequence[Trial] = (),
+    author: str,
+) -> Proposal:
+    """The folder's files are laid over the agent's, byte for byte."""
+    why, expected, agent = checked_reason(why), checked_reason(expected, required=False), find_agent(name)
+    require_folder(agent)
+    source = read_agent_folder(folder) if folder else None
+    if source and source.folder == Path(agent.folder):
+        raise BadInput(f"{folder} is the agent's own folder, whose edits apply at once. Propose from a copy.")
+    if source and not source.tree and not deleted:
+        raise BadInput(f"{folder} has none of an agent's files. Those are {LAYOUT}.")
+    with locked(agent.pk) as agent:
+        base = tree_of(scan(agent).snapshot_id)
+    files = (
+        {spelled_as_in(base, path): content_of(source.files, source.tree, path) for path in source.tree}
+        if source
+        else {}
+    )
+    gone = {spelled_as_in(base, Path(path).as_posix()): None for path in deleted}
+    for path in files.keys() & gone.keys():
+        raise BadInput(f"{path} is both in the folder and to be deleted. Choose one.")
+    edits = {**_real_changes(base, files), **gone}
+    check_edits(base, edits)
+    summary = one_line(why.partition("\n")[0], 120)
+    words = {"summary": summary, "rationale": "" if why == summary else why, "expected_outcome": expected}
+    proposal = _create(agent, base, edits, trials, author=author, **words)
+    apply_policy(proposal=proposal)
+    proposal.refresh_from_db()
+    return proposal
+
+
+def propose_from_event(attempt: Attempt, event: Event) -> None:
+    """Call inside `ledger.writing`. The same edit, proposed again while it waits, only adds to its evidence."""
+    trial, refined = attempt.trial, event.body
+    assert isinstance(refined, events.Refined)
+    agent, base = trial.revision.agent, tree_of(trial.revision.snapshot_id)
+    # A session builds on what it has proposed before, as if that had been approved.
+    for earlier in attempt.events.filter(kind=refined.kind, number__lt=event.number, data__is_global=True):
+        assert isinstance(earlier.body, events.Refined)
+        base = edited(FileStore(), base, _as_edits(base, earlier.body))
+    if not (edits := _as_edits(base, refined)):
+        return
+    reviewed = list(Trial.objects.filter(pk__in=trial.task.definition.refines))
+    proposal = agent.proposals.filter(status__in=Proposal.UNDECIDED, fingerprint=fingerprint(base, edits)).first()
+    if proposal is None:
+        author = (
+            f"refine, for {trial.run.started_by}" if reviewed else "refine" if refined.by == "planner" else agent.name
+        )
+        words = refined.model_dump(include={"rationale", "expected_outcome", "recurrence"})
+        words |= {"summary": one_line(refined.summary, 120), "author": author[:200]}
+        needs_person = any(each.gate_count for each in (trial, *reviewed))
+        proposal = _create(agent, base, edits, reviewed, needs_person=needs_person, **words)
+    Evidence.objects.create(proposal=proposal, trial=trial, event=event)
+
+
+def flags_for(base: Tree, edits: Edits, tasks: Iterable[batteries.Task]) -> list[str]:
+    added = []
+    for path, data in edits.items():
+        old = set(as_text(content_of(FileStore(), base, path)).splitlines())
+        added += [line for line in as_text(data).splitlines() if line not in old]
+    return quotation_flags("\n".join(added), tasks)
+
+
+def flag_for_battery(proposal: Proposal, tasks: Iterable[batteries.Task]) -> None:
+    base = tree_of(proposal.base_id)
+    found = flags_for(base, edits_between(FileStore(), base, tree_of(proposal.candidate_id)), tasks)
+    proposal.flags = list(dict.fromkeys(proposal.flags + found))
+    proposal.save(update_fields=["flags"])
+
+
+def _create(agent: Agent, base: Tree, edits: Edits, trials: Sequence[Trial], **facts: Any) -> Proposal:
+    versions = (
+        Run.objects.filter(revision__agent=agent).order_by("-id").values_list("version", flat=True)[:BATTERIES_CHECKED]
+    )
+    stored = Battery.objects.order_by("-id").values_list("current", flat=True)[:BATTERIES_CHECKED]
+    tasks = Task.objects.filter(version__in={*versions, *stored} - {None}, version__battery__isnull=False)
+    proposal = agent.proposals.create(
+        base=store_snapshot(base),
+        candidate=store_snapshot(edited(FileStore(), base, edits)),
+        paths=sorted(edits),
+        fingerprint=fingerprint(base, edits),
+        flags=flags_for(base, edits, (task.definition for task in tasks)),
+        **facts,
+    )
+    Evidence.objects.bulk_create(Evidence(proposal=proposal, trial=trial) for trial in trials[:MAX_EVIDENCE])
+    return proposal
+
+
+def _as_edits(base: Tree, refined: events.Refined) -> Edits:
+    texts = {spelled_as_in(base, edit.path): edit.content for edit in refined.edits}
+    old = {path: content_of(FileStore(), base, path) for path in texts}
+    return _real_changes(base, {p: None if text is None else in_style_of(text, old[p]) for p, text in texts.items()})
+
+
+def _real_changes(base: Tree, edits: Edits) -> Edits:
+    """Other line ends or a BOM alone are no change."""
+    old = {path: content_of(FileStore(), base, path) for path in edits}
+    return {
+        p: data for p, data in edits.items() if (data is None) != (old[p] is None) or as_text(data) != as_text(old[p])
+    }

@@ -1,0 +1,118 @@
+"""Deciding on proposals, by a person or by a policy."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from runs.core.errors import BadInput, Refused
+from runs.core.merge import Edits, as_text, content_of, edited, fingerprint, in_style_of
+from runs.core.text import listing, storable
+from runs.core.trees import Tree
+from runs.formats.edits import check_edits
+from runs.models import Decision, Proposal, Revision
+from runs.queries.agents import tree_of
+from runs.queries.comparison import compare_runs
+from runs.queries.proposals import is_out_of_date, proofs_of, rebased
+from runs.services.corrections import checked_reason
+from runs.services.revisions import Change, change_agent, locked, mark_if_stale
+from runs.services.storage import FileStore
+
+POLICY = "policy"
+
+
+def approve_proposal(
+    *, proposal: Proposal, author: str, why: str = "", shown: str | None = None, texts: Mapping[str, str] | None = None
+) -> Revision:
+    """`shown` is the fingerprint of the diff that the person saw. `texts` are their own versions of its files."""
+    why = checked_reason(why, required=False)
+
+    def decide(head: Revision) -> Change:
+        tree, proposed = tree_of(head.snapshot_id), _edits_now(proposal, head)
+        if shown is not None and shown != fingerprint(tree, proposed):
+            raise Refused("The agent has changed since that diff was shown, so nothing was applied. Look at it again.")
+        if not why and "worse" in _verdicts(proposal):
+            raise Refused("A proof found this edit worse. To approve it anyway, give a reason.")
+        edits = _with_texts(tree, proposed, texts or {})
+        action = Decision.Action.APPROVE if edits == proposed else Decision.Action.EDIT_AND_APPROVE
+        return _change(proposal, tree, edits, action, author, why)
+
+    return change_agent(proposal.agent, decide)
+
+
+def reject_proposal(*, proposal: Proposal, author: str, why: str = "") -> None:
+    """Later planners are told the reason."""
+    why = checked_reason(why, required=False)
+    with locked(proposal.agent_id) as agent:
+        _require_undecided(proposal)
+        proposal.status = Proposal.Status.REJECTED
+        proposal.save(update_fields=["status"])
+        agent.decisions.create(action=Decision.Action.REJECT, author=author, why=why, proposal=proposal)
+
+
+def apply_policies() -> None:
+    """Safe to call at any time. A machine that cannot see an agent's folder leaves it to one that can."""
+    for proposal in Proposal.objects.filter(awaits_policy=True).select_related("agent").order_by("id"):
+        if os.path.isdir(proposal.agent.folder):
+            apply_policy(proposal=proposal)
+
+
+def apply_policy(*, proposal: Proposal) -> None:
+    """If the policy does not apply it, or cannot, it waits for a person."""
+
+    def decide(head: Revision) -> Change:
+        edits, policy = _edits_now(proposal, head), head.snapshot.agent_settings.review.strictest(proposal.kinds)
+        if proposal.needs_person or proposal.flags or "worse" in _verdicts(proposal) or not _is_met(policy, proposal):
+            raise Refused
+        why = f"The policy for this kind is {policy}."
+        return _change(proposal, tree_of(head.snapshot_id), edits, Decision.Action.APPLY, POLICY, why)
+
+    with suppress(BadInput, Refused):
+        change_agent(proposal.agent, decide)
+    Proposal.objects.filter(pk=proposal.pk).update(awaits_policy=False)
+
+
+def _is_met(policy: str, proposal: Proposal) -> bool:
+    # Only the first proof on this base counts, or proving again and again would get anything applied.
+    current = [proof for proof in proofs_of(proposal) if not is_out_of_date(proof)]
+    return policy == "apply-and-show" or (
+        policy == "apply-if-proven" and bool(current) and current[-1].verdict == "better"
+    )
+
+
+def _verdicts(proposal: Proposal) -> set[str]:
+    return {compare_runs(proof.pairing.baseline, proof.pairing.candidate).verdict for proof in proofs_of(proposal)}
+
+
+def _require_undecided(proposal: Proposal) -> None:
+    proposal.refresh_from_db()
+    if proposal.status not in Proposal.UNDECIDED:
+        raise Refused(f"Proposal {proposal.pk} has been {proposal.status} already, so nothing was changed.")
+
+
+def _edits_now(proposal: Proposal, head: Revision) -> Edits:
+    _require_undecided(proposal)
+    mark_if_stale(proposal, head)
+    now = rebased(proposal, head)
+    if proposal.status == Proposal.Status.STALE:
+        cause = (
+            f"the same lines of {listing(now.conflicts)} have changed" if now.conflicts else "the agent has it already"
+        )
+        raise Refused(f"Proposal {proposal.pk} is stale: {cause}. Nothing was applied.")
+    return now.edits
+
+
+def _with_texts(tree: Tree, proposed: Edits, texts: Mapping[str, str]) -> Edits:
+    edits = dict(proposed)
+    for path, data in proposed.items():
+        if (
+            data is not None
+            and path in texts
+            and as_text(typed := in_style_of(storable(texts[path]), data)) != as_text(data)
+        ):
+            edits[path] = typed
+    return {path: data for path, data in edits.items() if data != content_of(FileStore(), tree, path)}
+
+
+def _change(proposal: Proposal, tree: Tree, edits: Edits, action: str, author: str, why: str) -> Change:
+    check_edits(tree, edits)
+    return Change(edited(FileStore(), tree, edits), proposal.summary, action, author, why, proposal.pk)

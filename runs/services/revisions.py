@@ -1,0 +1,196 @@
+"""An agent's history, and keeping its folder in step with it.
+
+A decision is first committed as a `PendingWrite`. Whoever next locks the agent writes the folder, and in the same
+transaction adds the revision. So a kill at any point leaves something that the next lock finishes.
+"""
+
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from django.db import transaction
+
+from runs.core.entries import SETTINGS_FILE, is_memory
+from runs.core.errors import BadInput, Refused
+from runs.core.merge import rebase
+from runs.core.refinement import outside_edit_flags
+from runs.core.trees import Tree, changes, put_tree, read_text
+from runs.formats.agent_folder import read_agent_folder
+from runs.formats.edits import settings_in
+from runs.formats.staging import Staging
+from runs.formats.write_through import WriteFailed, write_through
+from runs.models import Agent, Decision, PendingWrite, Proposal, Revision, Snapshot
+from runs.queries.agents import tree_of
+from runs.queries.proposals import approval_of, rebased
+from runs.services.storage import FileStore
+
+OUTSIDE = "outside edit"
+_KINDS = {Decision.Action.REVERT: Revision.Kind.REVERT, Decision.Action.ROLLBACK: Revision.Kind.ROLLBACK}
+
+
+@dataclass(frozen=True)
+class Change:
+    tree: Tree
+    summary: str
+    action: str
+    author: str
+    why: str = ""
+    proposal_id: int | None = None
+    subject_id: int | None = None
+
+
+@contextmanager
+def locked(agent_id: int) -> Iterator[Agent]:
+    with transaction.atomic():
+        agent = Agent.objects.select_for_update(no_key=True).get(pk=agent_id)
+        write = PendingWrite.objects.filter(agent=agent).first()
+        # A machine that cannot see the folder leaves the write to one that can.
+        if write and os.path.isdir(agent.folder):
+            _carry_through(agent, write)
+        yield agent
+
+
+def scan(agent: Agent) -> Revision:
+    """Call inside `locked`. Records what has been edited in the folder, and returns the latest revision."""
+    if not os.path.isdir(agent.folder):
+        moved = "If it moved, run `tackroom agent add` on it."
+        raise BadInput(f'The folder of agent "{agent.name}" is gone: {agent.folder}. {moved}')
+    return record(
+        agent, snapshot_of_folder(Path(agent.folder)), Revision.Kind.OUTSIDE, OUTSIDE, "The folder had changed."
+    )
+
+
+def change_agent(agent: Agent, decide: Callable[[Revision], Change]) -> Revision:
+    """`decide` gets the latest revision, under the lock, and may refuse. An outside edit is recorded either way."""
+    require_folder(agent)
+    key, refusal = secrets.token_hex(16), None
+    with locked(agent.pk) as agent:
+        head = scan(agent)
+        try:
+            facts = dict(vars(decide(head)))
+            snapshot, summary = store_snapshot(facts.pop("tree")), facts.pop("summary")
+            PendingWrite.objects.create(agent=agent, key=key, snapshot=snapshot, summary=summary, decision=facts)
+        except (BadInput, Refused) as error:
+            refusal = error
+    if refusal:
+        raise refusal
+    with locked(agent.pk):
+        decision = Decision.objects.filter(write_key=key).first()
+    if decision is None:
+        raise Refused(f"{agent.folder} went away. The change will be written when it is back.")
+    if decision.revision is None:
+        raise Refused(f"Nothing was changed. {decision.failure}")
+    return decision.revision
+
+
+def finish_writes() -> None:
+    """Those that a killed process left."""
+    for agent_id in PendingWrite.objects.values_list("agent", flat=True):
+        with locked(agent_id) as agent, suppress(BadInput):
+            scan(agent)
+
+
+def require_folder(agent: Agent) -> None:
+    if not agent.folder:
+        raise Refused("The default agent keeps no state. Link a folder with `tackroom agent add FOLDER`, and run that.")
+
+
+def snapshot_of_folder(folder: Path) -> Snapshot:
+    source = read_agent_folder(folder)
+    if known := Snapshot.objects.filter(digest=put_tree(Staging(), source.tree)).first():
+        return known
+    source.files.commit(FileStore())
+    return store_snapshot(source.tree)
+
+
+def store_snapshot(tree: Tree) -> Snapshot:
+    """Its files must have been stored. Raises BadInput if its settings are wrong."""
+    texts = (read_text(FileStore(), entry.content) for path, entry in tree.items() if path.lower() == SETTINGS_FILE)
+    settings = settings_in(next(texts, ""), SETTINGS_FILE)
+    harness = put_tree(Staging(), {path: entry for path, entry in tree.items() if not is_memory(path)})
+    facts = {"harness_digest": harness, "settings": settings.model_dump(mode="json", exclude_unset=True)}
+    return Snapshot.objects.get_or_create(digest=put_tree(FileStore(), tree), defaults=facts)[0]
+
+
+def draft(agent: Agent, tree: Tree, author: str, why: str) -> Revision:
+    """A snapshot that trials can run on, and that is no part of the agent's history."""
+    return Revision.objects.create(agent=agent, snapshot=store_snapshot(tree), is_draft=True, author=author, why=why)
+
+
+def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -> Revision:
+    """Call inside `locked`."""
+    head = agent.revisions.first()
+    if head and head.snapshot_id == snapshot.digest:
+        return head
+    before, after = tree_of(head.snapshot_id if head else None), tree_of(snapshot.digest)
+    flags = outside_edit_flags(before, after) if kind == Revision.Kind.OUTSIDE else []
+    facts: dict[str, Any] = {"kind": kind, "author": author, "why": why, "flags": flags, "awaits_look": bool(flags)}
+    paths = [change.path for change in changes(before, after)]
+    revision = Revision.objects.create(
+        agent=agent, snapshot=snapshot, before=head.snapshot if head else None, paths=paths, **facts
+    )
+    for proposal in _touched(revision, Proposal.UNDECIDED):
+        mark_if_stale(proposal, revision)
+    return revision
+
+
+def mark_if_stale(proposal: Proposal, head: Revision) -> None:
+    """A stale one is pending again if what was in its way has been undone."""
+    now = rebased(proposal, head)
+    proposal.status = Proposal.Status.STALE if now.conflicts or now.is_empty else Proposal.Status.PENDING
+    proposal.save(update_fields=["status"])
+
+
+def _carry_through(agent: Agent, write: PendingWrite) -> None:
+    decision = Decision(agent=agent, write_key=write.key, **write.decision)
+    try:
+        write_through(Path(agent.folder), FileStore(), tree_of(agent.head.snapshot_id), tree_of(write.snapshot_id))
+    except WriteFailed as failure:
+        decision.failure = str(failure)
+    else:
+        kind = _KINDS.get(Decision.Action(decision.action), Revision.Kind.APPROVAL)
+        decision.revision = record(agent, write.snapshot, kind, decision.author, write.summary)
+        _take_effect(decision, decision.revision)
+    decision.save()
+    write.delete()
+
+
+def _take_effect(decision: Decision, revision: Revision) -> None:
+    if revision.kind == Revision.Kind.APPROVAL:
+        Proposal.objects.filter(pk=decision.proposal_id or 0).update(status=Proposal.Status.APPROVED)
+        Revision.objects.filter(pk=revision.pk).update(awaits_look=decision.action == Decision.Action.APPLY)
+        return
+    assert decision.subject_id is not None
+    for proposal in _touched(revision, (Proposal.Status.APPROVED, Proposal.Status.REVERTED)):
+        _follow_undoing(proposal, revision, decision.subject_id)
+    if revision.kind == Revision.Kind.REVERT:
+        Revision.objects.filter(pk=decision.subject_id).update(awaits_look=False)
+        Proposal.objects.filter(pk=decision.proposal_id or 0).update(status=Proposal.Status.REVERTED)
+
+
+def _follow_undoing(proposal: Proposal, revision: Revision, subject_id: int) -> None:
+    """A proposal whose change has just gone is reverted, and one whose change has just come back is approved."""
+    if (approval := approval_of(proposal)) is None:
+        return
+    without, with_it, was, now = map(
+        tree_of, (approval.before_id, approval.snapshot_id, revision.before_id, revision.snapshot_id)
+    )
+    if rebase(FileStore(), without, with_it, now).is_empty:
+        proposal.status = Proposal.Status.APPROVED
+    elif (
+        rebase(FileStore(), with_it, without, now).is_empty and not rebase(FileStore(), with_it, without, was).is_empty
+    ) or (
+        revision.kind == Revision.Kind.ROLLBACK and approval.pk > subject_id and not any(map(is_memory, approval.paths))
+    ):
+        proposal.status = Proposal.Status.REVERTED
+    proposal.save(update_fields=["status"])
+
+
+def _touched(revision: Revision, statuses: tuple[str, ...]) -> list[Proposal]:
+    paths = {path.lower() for path in revision.paths}
+    proposals = revision.agent.proposals.filter(status__in=statuses)
+    return [proposal for proposal in proposals if paths & {path.lower() for path in proposal.paths}]

@@ -1,0 +1,64 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runs.core.batteries import Task
+from runs.core.diffs import diff_words
+from runs.core.gates import FileGate, RunGate
+from runs.core.merge import in_style_of, merge_lines
+from runs.core.refinement import quotation_flags
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "merged"),
+    [
+        (b"A\nb\nc\n", b"a\nB\nc\n", b"A\nB\nc\n"),
+        (b"top\na\nb\nc\n", b"a\nb\nc\nend", b"top\na\nb\nc\nend"),
+        (b"A\nb\nc\n", b"A\nb\nC\n", b"A\nb\nC\n"),
+        (b"a\nc\n", b"a\nb\nC\r\n", b"a\nC\r\n"),
+        (b"A\nb\nc\n", b"Z\nb\nc\n", None),
+        (b"a\nc\n", b"a\nB\nc\n", None),
+        (b"a\nb\nc\nx\n", b"a\nb\nc\ny\n", None),
+        (b"a\nb\nc", b"a\nb\nc\nd\n", None),
+        (b"X\n", b"a\nnew\nb\nc\n", None),
+    ],
+)
+def test_changes_to_other_lines_merge_and_those_to_the_same_do_not(one, other, merged):
+    assert merge_lines(b"a\nb\nc\n", one, other) == merge_lines(b"a\nb\nc\n", other, one) == merged
+
+
+@given(st.lists(st.sampled_from(["same", "one", "other"]), max_size=12))
+def test_every_line_that_one_side_changed_is_in_the_merge(owners):
+    def text(*changed):
+        return "".join(
+            f"{number} {owner if owner in changed else ''}\n" for number, owner in enumerate(owners)
+        ).encode()
+
+    assert merge_lines(text(), text("one"), text("other")) == text("one", "other")
+
+
+def test_typed_text_takes_the_files_line_ends_and_bom():
+    assert in_style_of("a\nb\r\n", b"\xef\xbb\xbfold\r\n") == b"\xef\xbb\xbfa\r\nb\r\n"
+    assert in_style_of("a\r\nb", b"old\n") == in_style_of("a\r\nb", None) == b"a\nb"
+
+
+def test_a_diff_marks_the_words_that_changed():
+    removed, added = diff_words("Be very brief.\n", "Be quite brief.\n")
+    assert removed.parts == ((False, "Be "), (True, "very"), (False, " brief."))
+    assert [text for is_changed, text in added.parts if is_changed] == ["quite"]
+
+
+@pytest.mark.parametrize(
+    ("text", "flagged"),
+    [
+        ("On Fix-Git, reset first.", "task ids: fix-git"),
+        ("In the `goal` task, go on.", "task ids: goal"),
+        ("Always write artifacts/plan.md.", "gate text: artifacts/plan.md"),
+        ("Make python -m mapper --help work.", "gate text: python -m mapper --help"),
+        ("Keep the goal in mind, and fix git problems early.", None),
+    ],
+)
+def test_an_edit_that_quotes_a_battery_is_flagged(text, flagged):
+    gates = (FileGate(name="plan", file="artifacts/plan.md"), RunGate(name="cli", run="python -m mapper --help"))
+    tasks = [Task(id=name, prompts=("",), gates=gates) for name in ("fix-git", "goal")]
+    assert quotation_flags(text, tasks) == ([f"It quotes {flagged}."] if flagged else [])
