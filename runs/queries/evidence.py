@@ -21,9 +21,12 @@ def record_of(trials: Sequence[Trial]) -> str:
 
 
 def recurrence_of(trials: Sequence[Trial]) -> list[str]:
-    """Among the agent's latest trials."""
+    """Among the agent's latest trials, without those of proofs and bisections."""
     scored = Trial.objects.filter(
-        revision__agent=trials[0].revision.agent_id, revision__is_draft=False, graded_status__in=["pass", "fail"]
+        revision__agent=trials[0].revision.agent_id,
+        run__pairing=None,
+        run__probe=None,
+        graded_status__in=["pass", "fail"],
     )
     recent = list(scored.order_by("-id").values_list("id", "task__key", "graded_status")[:TRIALS_COUNTED])
     lines = []

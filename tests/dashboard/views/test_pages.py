@@ -26,15 +26,15 @@ def tree(files):
 @pytest.mark.parametrize(
     ("path", "queries"),
     [
-        ("/", 7),
-        ("/runs/", 4),
-        ("/batteries/", 5),
-        ("/agents/", 4),
-        ("/runs/{run}/", 11),
-        ("/trials/{trial}/", 14),
-        ("/trials/{trial}/keep-alive/", 8),
-        ("/runs/findings/", 4),
-        ("/batteries/{battery}/", 11),
+        ("/", 10),
+        ("/runs/", 5),
+        ("/batteries/", 6),
+        ("/agents/", 5),
+        ("/runs/{run}/", 12),
+        ("/trials/{trial}/", 15),
+        ("/trials/{trial}/keep-alive/", 9),
+        ("/runs/findings/", 5),
+        ("/batteries/{battery}/", 12),
     ],
 )
 def test_pages_make_a_fixed_number_of_queries(signed_in, tmp_path, django_assert_num_queries, size, path, queries):

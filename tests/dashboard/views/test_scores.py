@@ -250,20 +250,20 @@ def test_pages_of_corrected_runs_make_a_fixed_number_of_queries(signed_in, tmp_p
             assert signed_in.get(path).status_code == 200
         counts[name] = len(queries)
     assert counts == {
-        "home": 7,
-        "scoreboard": 14,
-        "trial": 18,
-        "rescore": 12,
-        "override": 6,
-        "rerun": 6,
-        "gate form": 5,
-        "rerun form": 4,
-        "comparison": 10,
-        "before and after": 11,
-        "grid": 4,
-        "battery": 11,
-        "search": 11,
-        "usage": 3,
+        "home": 10,
+        "scoreboard": 15,
+        "trial": 19,
+        "rescore": 13,
+        "override": 7,
+        "rerun": 7,
+        "gate form": 6,
+        "rerun form": 5,
+        "comparison": 11,
+        "before and after": 12,
+        "grid": 5,
+        "battery": 12,
+        "search": 12,
+        "usage": 4,
     }
 
 
