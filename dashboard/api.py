@@ -207,6 +207,13 @@ def leaderboard(request: HttpRequest, battery_id: Id) -> Any:
     return history.leaderboard(battery, history.finished_runs(battery))
 
 
+@api.get("/batteries/{battery_id}/trend", response=list[history.TrendPoint])
+def trend(request: HttpRequest, battery_id: Id) -> Any:
+    """Oldest first."""
+    battery = get_object_or_404(Battery, pk=battery_id)
+    return history.trend(battery, history.finished_runs(battery))
+
+
 @api.get("/agents/{name}/revisions", response=list[RevisionReport])
 def list_revisions(request: HttpRequest, name: Words, paging: Query[Paging]) -> Any:
     """Newest first."""

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runs.core.statistics import interval
 from runs.models import Run, Trial
-from runs.queries.history import Standing, harness_of
+from runs.queries.history import Standing, TrendPoint
 from runs.queries.usage import Usage
 
 _STATUS_LOOKS = {"pass": ("good", "circle"), "fail": ("bad", "x"), "error": ("warn", "triangle-up")}
@@ -56,21 +55,18 @@ def trials_chart(trials: Sequence[Trial]) -> Chart:
     return Chart("points", "seconds", "tokens", series, y_format="tokens")
 
 
-def trend_chart(runs: Sequence[Run], ranked: Sequence[Run]) -> Chart:
+def trend_chart(runs: Sequence[Run], trend: Sequence[TrendPoint]) -> Chart:
     """A line for each agent and model. Runs with other tasks or gates are hollow."""
     lines: dict[str, list[Point]] = {}
-    harnesses: dict[int, tuple[str, str]] = {}
+    by_id, versions = {run.pk: run for run in runs}, dict[str, str]()
     marks: list[tuple[float | str, str]] = []
-    for run in sorted(runs, key=lambda run: run.pk):
-        x, harness, score = f"#{run.pk}", harness_of(run), run.fair_score
-        if harnesses.setdefault(run.revision.agent_id, harness) != harness:
-            has_same_version = harnesses[run.revision.agent_id][0] == harness[0]
-            marks.append((x, harness[1][:6] if has_same_version else harness[0]))
-            harnesses[run.revision.agent_id] = harness
-        label = f"Run {run.pk}, {run.created_at:%Y-%m-%d}: {score}" + (
-            "" if run in ranked else ", with other tasks or gates"
-        )
-        point = Point(x, float(score.rate), label, run.get_absolute_url(), interval(score), run not in ranked)
+    for each in trend:
+        x, run = f"#{each.run}", by_id[each.run]
+        if each.harness_changed:
+            marks.append((x, each.harness_digest[:6] if versions[each.agent] == each.harness else each.harness))
+        versions[each.agent] = each.harness
+        label = f"Run {each.run}, {each.at:%Y-%m-%d}: {each.score}" + ", with other tasks or gates" * (not each.ranked)
+        point = Point(x, float(each.score.rate), label, run.get_absolute_url(), each.interval, not each.ranked)
         lines.setdefault(_setup(run), []).append(point)
     return Chart("lines", "run", "pass rate", _toned(lines, _setups(runs)), y_format="percent", marks=marks)
 

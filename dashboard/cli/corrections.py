@@ -52,7 +52,9 @@ def rescore(
         raise BadInput(f'The battery has no task "{name}". {suggest(name, (spec.id for spec in found.definitions))}')
     if isinstance(found, BatterySource):
         found.files.commit(FileStore())
-    tried = try_rescore(run_id=target.pk, fixes=fixes, author=system_user(), why=reason, sandboxed=not no_sandbox)
+    tried = try_rescore(
+        run_id=target.pk, fixes=fixes, author=system_user(), why=reason, sandboxed=not no_sandbox, mends_battery=True
+    )
     if tried is None:
         output.note("No trial of this run would be graded differently, so nothing was changed.")
     else:

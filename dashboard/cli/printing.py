@@ -11,7 +11,7 @@ from runs.core.comparison import summarise
 from runs.core.findings import GRAVEST
 from runs.core.text import count, listing, one_line
 from runs.core.usage import show_cost, show_tokens
-from runs.core.values import show_duration
+from runs.core.values import show_duration, show_percent
 from runs.models import Run, Trial
 from runs.queries.comparison import fair_results
 from runs.queries.corrections import applied_corrections
@@ -53,7 +53,7 @@ def _scoreboard(run: Run) -> Iterator[RenderableType]:
     if run.trials_per_task > 1 and (figures := summarise(fair_results(run))).interval:
         k, (low, high) = max(figures.pass_at_k), figures.interval
         chances = f"pass@{k} {figures.pass_at_k[k]:.2f} · pass^{k} {figures.pass_all_k[k]:.2f}"
-        rate = f"pass rate {figures.pass_rate:.0%} ({low:.0%} to {high:.0%})"
+        rate = f"pass rate {show_percent(figures.pass_rate or 0)} ({show_percent(low)} to {show_percent(high)})"
         yield f"{rate} · {chances} · flaky: {listing(figures.flaky) or 'none'}"
     for correction in corrections:
         undone = f" (undone by {correction.undone_by})" if correction.undone_by else ""

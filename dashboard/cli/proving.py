@@ -66,8 +66,8 @@ def prove(
     follow_up()
     for run in runs:
         run.refresh_from_db()
-        if run.stop_reason or run.errors:
-            output.note(f"Run {run.pk}: {run.stop_reason or 'rounds with an error were left out.'}")
+        if run.stop_reason:
+            output.note(f"Run {run.pk}: {run.stop_reason}")
     print_comparison(comparison := compare_runs(*runs))
     if comparison.verdict == "worse":
         raise typer.Exit(output.FAILED)

@@ -111,7 +111,8 @@ def cancel(
 
     found = find_run(run)
     if child or children:
-        deliver(found, "cancel" if child else "cancel-children", name=child, task=task)
+        session = deliver(found, "cancel" if child else "cancel-children", name=child, task=task)
+        output.note(f"Cancelled {'' if child else 'the children of '}{session.name}. The run goes on.")
     else:
         cancel_and_wait(found)
     print_runs([found])

@@ -137,8 +137,7 @@ def event_url(trial: Trial, attempt_number: int, number: int) -> str:
 
 @register.filter
 def percent(share: float | None) -> str:
-    """Only a whole is 100%, and only nothing is 0%."""
-    return "" if share is None else f"{min(max(share, 0.01), 0.99) if 1e-9 < share < 1 - 1e-9 else share:.0%}"
+    return "" if share is None else values.show_percent(share)
 
 
 @register.filter

@@ -36,7 +36,7 @@ def battery(request: HttpRequest, pk: int) -> HttpResponse:
 def trend(request: HttpRequest, pk: int) -> JsonResponse:
     battery = get_object_or_404(Battery, pk=pk)
     runs = history.finished_runs(battery)
-    return as_chart(trend_chart(runs, history.ranked_runs(battery, runs)))
+    return as_chart(trend_chart(runs, history.trend(battery, runs)))
 
 
 def costs(request: HttpRequest, pk: int) -> JsonResponse:

@@ -40,7 +40,12 @@ def fix_gates(request: HttpRequest, pk: int) -> HttpResponse:
             fixes = {task.id: task.model_copy(update={"gates": read_gates(request.POST.get("gates", ""))})}
             sandboxed = settings.SANDBOX_RUNS_FROM_PAGES
             if rescore := try_rescore(
-                run_id=trial.run_id, fixes=fixes, author=person.name, sandboxed=sandboxed, mends_battery=True
+                run_id=trial.run_id,
+                fixes=fixes,
+                author=person.name,
+                sandboxed=sandboxed,
+                mends_battery=True,
+                for_reruns_too=True,
             ):
                 return redirect(rescore)
             problem = UNCHANGED

@@ -91,7 +91,7 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
         "is_stalled": is_stalled,
         "statistics": summarise(fair_results(run)),
         "corrections": corrections,
-        "footnotes": {correction.id: (number, correction) for number, correction in enumerate(corrections, start=1)},
+        "footnotes": {correction.id: correction for correction in corrections},
         "comments": listed_comments().filter(run=run),
         "finding_names": RULES,
         "finding_counts": counts,

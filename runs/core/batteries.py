@@ -49,7 +49,8 @@ class Task(TaskSettings):
     def gates_digest(self) -> str:
         """Equal for tasks that are graded alike, whatever their gates are called and in whichever order."""
         gates = sorted(gate.model_copy(update={"name": ""}).digest() for gate in self.gates)
-        return _digest([gates, self.hidden])
+        executes = any(isinstance(gate, RunGate | PytestGate) for gate in self.gates)
+        return _digest([gates, self.hidden, executes and [float(self.gate_timeout), sorted(self.requirements)]])
 
     def hides(self, gate: Gate) -> bool:
         """Every gate that executes has the hidden files laid over it, so its output could quote them."""

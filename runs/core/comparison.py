@@ -110,7 +110,14 @@ def paired_look(baseline: Results, candidate: Results, planned: int, targets: Se
 
 def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Comparison:
     names = dict.fromkeys([*baseline.results, *candidate.results])
-    tasks = [_task(name, baseline.results.get(name, ()), candidate.results.get(name, ())) for name in names]
+    spoiled = _spoiled_rounds([baseline, candidate]) if plan and not plan.is_cancelled else set()
+    tasks = [
+        _task(
+            name, *([r for r in side.results.get(name, ()) if r.round not in spoiled] for side in (baseline, candidate))
+        )
+        for name in names
+    ]
+    left_out = [f"{count(len(spoiled), 'round')} with an error did not count."] * bool(spoiled)
     comparable = [task for task in tasks if task.change != "not comparable"]
     standing = plan and paired_look(baseline.results, candidate.results, plan.rounds, plan.targets)
     if plan and standing:
@@ -130,7 +137,9 @@ def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Compar
         baseline=baseline.run,
         candidate=candidate.run,
         verdict=verdict,
-        sentence=" ".join([_verdict_words(verdict, deciding, caveat, where), *_change_words(by_change, figures)]),
+        sentence=" ".join(
+            [_verdict_words(verdict, deciding, caveat, where), *_change_words(by_change, figures), *left_out]
+        ),
         interleaved=plan is not None,
         p_better=float(test.p_better),
         p_worse=float((others if others and has_harmed else test).p_worse),
@@ -147,6 +156,11 @@ def compare(baseline: Side, candidate: Side, plan: Plan | None = None) -> Compar
             if baseline.setup.get(what, words) != words
         ],
     )
+
+
+def _spoiled_rounds(sides: Sequence[Side]) -> set[int]:
+    results = (result for side in sides for each in side.results.values() for result in each)
+    return {result.round for result in results if result.status not in (*SCORED, *_OPEN)}
 
 
 def _same_gates(baseline: Sequence[Result], candidate: Sequence[Result]) -> bool:

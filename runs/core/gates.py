@@ -90,6 +90,7 @@ class TraceRule(Frozen):
     max_depth: Count | None = None
     min_messages: Count | None = None
     min_compactions: Count | None = None
+    min_refinements: Count | None = None
     goal_completed: bool | None = None
     failed_then_passed: Pattern | None = None
 

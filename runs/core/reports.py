@@ -1,9 +1,11 @@
 """What commands, exports and the API say about runs. These shapes are public."""
 
+from collections import Counter
 from datetime import datetime
 from typing import Literal, Self
 
 from runs.core.endpoints import ModelSettings
+from runs.core.scores import SCORED
 from runs.core.statistics import Direction, Score
 from runs.core.text import count, listing
 from runs.core.usage import Tally, show_dollars
@@ -52,6 +54,8 @@ class TrialReport(Spending):
     path: str
     task: str
     number: int
+    agent: str
+    snapshot: str
     track: str | None
     status: str
     raw_status: str | None
@@ -89,6 +93,8 @@ class CorrectionReport(Frozen):
     at: datetime
     # What a rerun did differently.
     changes: list[str]
+    # Its new prompts, by task.
+    prompts: dict[str, str]
     gates: list[GateEdit]
     trials: list[Flip]
     undone_by: str | None
@@ -100,7 +106,18 @@ class CorrectionReport(Frozen):
 
     @property
     def summary(self) -> str:
-        moved = listing(dict.fromkeys(f"{flip.task} {flip.before} to {flip.after}" for flip in self.flips))
+        # A rerun that got no score replaces none.
+        real = (
+            flip for flip in self.flips if self.kind != "rerun" or flip.after in SCORED or flip.before not in SCORED
+        )
+        moves, tries = (
+            Counter((flip.task, flip.before, flip.after) for flip in real),
+            Counter(t.task for t in self.trials),
+        )
+        moved = listing(
+            f"{task} {before} to {after}" + f" in {times} of {tries[task]}" * (tries[task] > 1)
+            for (task, before, after), times in moves.items()
+        )
         changed = f"Changed {listing(self.changes) or 'nothing'}. " * (self.kind == "rerun")
         return f"{changed}{count(len(self.trials), 'trial')}: {moved or 'no result moved'}."
 

@@ -14,7 +14,7 @@ TOTALS = (
 
 @dataclass(frozen=True)
 class Try:
-    """An original trial, or a rerun of it that has not been undone."""
+    """An original trial, or a rerun of it."""
 
     id: int
     # Under the current gates, with and without an override.
@@ -22,22 +22,23 @@ class Try:
     graded_status: str
     # It reran a trial that had no score, and changed nothing.
     is_retry: bool = False
+    undo_id: int | None = None
+    gates_digest: str = ""
 
 
 def current_try(tries: Sequence[Try]) -> Try:
     """The latest, better or worse. A rerun that got no score does not take the place of one that did."""
     current = tries[0]
-    for each in tries[1:]:
+    for each in (each for each in tries[1:] if each.undo_id is None):
         if each.status in SCORED or (each.status == "error" and current.status not in SCORED):
             current = each
     return current
 
 
 def fair_try(tries: Sequence[Try]) -> Try:
-    """Statistics use the first with a score. A second chance for failures alone would flatter any agent."""
-    return next(
-        (each for each in tries if (each is tries[0] or each.is_retry) and each.graded_status in SCORED), tries[0]
-    )
+    """Statistics use the first with a score, even if it is undone. A second chance would flatter any agent."""
+    retries = (each for each in tries[1:] if each.is_retry and each.gates_digest == tries[0].gates_digest)
+    return next((each for each in (tries[0], *retries) if each.graded_status in SCORED), tries[0])
 
 
 def contribution(

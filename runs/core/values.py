@@ -51,6 +51,11 @@ def show_duration(seconds: float) -> str:
     return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
 
 
+def show_percent(share: float) -> str:
+    """Only a whole is 100%, and only nothing is 0%."""
+    return f"{min(max(share, 0.01), 0.99) if 1e-9 < share < 1 - 1e-9 else share:.0%}"
+
+
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")

@@ -27,7 +27,7 @@ def as_csv(run: RunReport) -> str:
         {
             "run": run.id,
             "battery": run.battery,
-            "agent": run.agent,
+            "agent": trial.agent,
             "model": run.model,
             "trial": trial.id,
             **trial.model_dump(include={"task", "number", "track", "status", "raw_status", "rerun_of"}),

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from runs.core.markdown import plain, table
 from runs.core.reports import CorrectionReport, RunReport, Spending, Statistics, TrialReport
 from runs.core.usage import show_dollars
-from runs.core.values import show_duration
+from runs.core.values import show_duration, show_percent
 
 
 def as_markdown(run: RunReport) -> str:
-    numbers = {correction.id: number for number, correction in enumerate(run.corrections, start=1)}
     sections = {
         "Set-up": [_setup(run)],
-        "Scoreboard": [_scoreboard(run, numbers), *_statistics(run.statistics)],
+        "Scoreboard": [_scoreboard(run), *_statistics(run.statistics)],
         **{
-            title: [part for c in run.corrections if c.kind in kinds for part in _correction(c, numbers[c.id])]
+            title: [part for c in run.corrections if c.kind in kinds for part in _correction(c)]
             for title, kinds in (("Rescores and overrides", ("rescore", "override")), ("Reruns", ("rerun",)))
         },
         "Findings": [
@@ -53,13 +52,13 @@ def _setup(run: RunReport) -> str:
     return table(["Item", "Value"], rows.items())
 
 
-def _scoreboard(run: RunReport, numbers: dict[int, int]) -> str:
+def _scoreboard(run: RunReport) -> str:
     by_id = {trial.id: trial for trial in (*run.trials, *run.superseded)}
     kinds = {correction.id: correction.kind for correction in run.corrections}
     has_repeats = any(trial.number > 1 for trial in run.trials)
 
     def row(trial: TrialReport) -> list[object]:
-        marks = [f"{kinds[key]} {numbers[key]}" for key in trial.corrections]
+        marks = [f"{kinds[key]} {key}" for key in trial.corrections]
         marks += [f"{trial.limit} limit"] * bool(trial.limit) + ["steered"] * trial.steered
         return [
             trial.task + f" #{trial.number}" * has_repeats,
@@ -79,11 +78,11 @@ def _scoreboard(run: RunReport, numbers: dict[int, int]) -> str:
 def _statistics(figures: Statistics) -> Iterator[str]:
     if figures.pass_rate is None or figures.interval is None:
         return
-    low, high = figures.interval
+    rate, low, high = map(show_percent, (figures.pass_rate, *figures.interval))
     of_all = f" That is {figures.passed}/{figures.trials} of all trials." if figures.trials > figures.scored else ""
     yield (
-        f"Without overrides or reruns of failures, {figures.passed}/{figures.scored} passed: {figures.pass_rate:.0%}, "
-        f"with a 95% interval of {low:.0%} to {high:.0%}.{of_all} Mean reward: {figures.mean_reward:.2f}."
+        f"Without overrides or reruns of failures, {figures.passed}/{figures.scored} passed: {rate}, "
+        f"with a 95% interval of {low} to {high}.{of_all} Mean reward: {figures.mean_reward:.2f}."
     )
     if len(figures.pass_at_k) > 1:
         yield table(
@@ -94,8 +93,8 @@ def _statistics(figures: Statistics) -> Iterator[str]:
         yield f"Flaky tasks: {plain(', '.join(figures.flaky))}."
 
 
-def _correction(correction: CorrectionReport, number: int) -> Iterator[str]:
-    yield f"### {correction.kind.capitalize()} {number}" + " (undone)" * bool(correction.undone_by)
+def _correction(correction: CorrectionReport) -> Iterator[str]:
+    yield f"### {correction.kind.capitalize()} {correction.id}" + " (undone)" * bool(correction.undone_by)
     yield f"By {plain(correction.author)} on {correction.at:%Y-%m-%d}" + (
         f": {plain(correction.why)}" if correction.why else "."
     )
@@ -105,6 +104,8 @@ def _correction(correction: CorrectionReport, number: int) -> Iterator[str]:
         )
     if correction.kind == "rerun":
         yield f"Changed: {plain('; '.join(correction.changes) or 'nothing')}."
+    if correction.prompts:
+        yield table(["Task", "New prompt"], list(correction.prompts.items()))
     if correction.gates:
         yield table(
             ["Task", "Gates before", "Gates after"],

@@ -7,11 +7,12 @@ from django.db.models import QuerySet
 
 from runs.core import batteries
 from runs.core.reports import CorrectionReport, Flip, GateEdit
+from runs.core.values import show_duration
 from runs.models import Attempt, Correction, Run, Task, Trial
 
 
 def applied_corrections(run: Run) -> list[CorrectionReport]:
-    """Undone ones too, oldest first. A correction's place in this list is its footnote's number."""
+    """Undone ones too, oldest first."""
     return (
         describe(list(run.corrections.filter(state=Correction.State.APPLIED).select_related("undo", "trial__task")))
         if run.edits
@@ -23,24 +24,36 @@ def describe(corrections: Sequence[Correction]) -> list[CorrectionReport]:
     flips: defaultdict[int | None, list[Flip]] = defaultdict(list)
     edits: defaultdict[int | None, dict[str, GateEdit]] = defaultdict(dict)
     changes: defaultdict[int | None, dict[str, None]] = defaultdict(dict)
+    prompts: defaultdict[int | None, dict[str, str]] = defaultdict(dict)
     for grading in gradings_of(corrections):
         key, before = grading.trial.task.key, grading.replaces.verdict if grading.replaces else grading.verdict
         flips[grading.rescore_id].append(Flip(trial=grading.trial_id, task=key, before=before, after=grading.verdict))
         if grading.task and key not in edits[grading.rescore_id]:
             edits[grading.rescore_id][key] = gate_edit(grading.replaced_task, grading.task)
-    for trial in Trial.objects.filter(rerun__in=corrections).select_related("task").order_by("id"):
+    for trial in (
+        Trial.objects.filter(rerun__in=corrections).select_related("task", "origin__graded_task").order_by("id")
+    ):
         flips[trial.rerun_id].append(
             Flip(
                 trial=trial.pk, task=trial.task.key, before=trial.status_before, after=trial.raw_status or trial.status
             )
         )
         changes[trial.rerun_id] |= dict.fromkeys(trial.changes)
+        if trial.origin and not set(trial.changes).isdisjoint(batteries.GRADING):
+            edits[trial.rerun_id].setdefault(trial.task.key, gate_edit(trial.origin.graded_task, trial.task))
+        if "prompt" in trial.changes:
+            prompts[trial.rerun_id][trial.task.key] = "\n\n".join(trial.task.spec["prompts"])
     for each in corrections:
         if each.trial:
             flips[each.pk].append(
                 Flip(trial=each.trial.pk, task=each.trial.task.key, before=each.status_before, after=each.status)
             )
-    return [_report(c, flips[c.pk], list(edits[c.pk].values()), list(changes[c.pk])) for c in corrections]
+    return [
+        _report(
+            c, trials=flips[c.pk], gates=list(edits[c.pk].values()), changes=list(changes[c.pk]), prompts=prompts[c.pk]
+        )
+        for c in corrections
+    ]
 
 
 def gradings_of(corrections: Sequence[Correction]) -> QuerySet[Attempt]:
@@ -53,6 +66,7 @@ def gate_edit(old: Task, new: Task) -> GateEdit:
     before, after = (
         [f"{gate.name}: {gate.describe()}" for gate in spec.gates]
         + [f"hidden files {(spec.hidden or 'none')[:10]}", f"requirements: {', '.join(spec.requirements) or 'none'}"]
+        + [f"gate timeout {show_duration(spec.gate_timeout)}"]
         for spec in (old.definition, new.definition)
     )
     return GateEdit(
@@ -68,6 +82,9 @@ def runs_with_same_gates(rescore: Correction) -> dict[int, dict[str, batteries.T
     others = Trial.objects.filter(
         run__version__battery=rescore.run.version.battery_id,
         run__open_trials=0,
+        # A paired comparison or a bisection keeps the gates that it was decided by.
+        run__pairing=None,
+        run__probe=None,
         task__key__in={key for key, _ in fixes},
         rerun__undo=None,
     ).exclude(run=rescore.run_id)
@@ -78,7 +95,7 @@ def runs_with_same_gates(rescore: Correction) -> dict[int, dict[str, batteries.T
     return dict(sorted(found.items()))
 
 
-def _report(correction: Correction, flips: list[Flip], gates: list[GateEdit], changes: list[str]) -> CorrectionReport:
+def _report(correction: Correction, **effects: object) -> CorrectionReport:
     undo = getattr(correction, "undo", None)
     facts = {
         "id": correction.pk,
@@ -88,4 +105,4 @@ def _report(correction: Correction, flips: list[Flip], gates: list[GateEdit], ch
         "at": correction.created_at,
     }
     undone = {"undone_by": undo and undo.author, "undone_why": undo and undo.why}
-    return CorrectionReport.model_validate(facts | undone | {"trials": flips, "gates": gates, "changes": changes})
+    return CorrectionReport.model_validate(facts | undone | effects)

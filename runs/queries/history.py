@@ -1,14 +1,18 @@
 """A battery over time: its leaderboard, its trend, and its runs task by task."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Self
+
+from django.db.models import Sum
 
 from runs.core.batteries import gates_key
 from runs.core.comparison import score_of
+from runs.core.scores import SCORED
 from runs.core.statistics import Score, interval, pooled
-from runs.core.usage import Tally
+from runs.core.usage import TALLY_FIELDS, Tally
 from runs.core.values import Frozen
-from runs.models import Battery, Run
+from runs.models import Battery, Run, Trial
 from runs.queries.comparison import fair_results_of
 from runs.queries.runs import listed_runs
 
@@ -31,9 +35,9 @@ class Standing(Frozen):
     tokens_per_trial: float | None
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> Self:
+    def of(cls, runs: Sequence[Run], scored_usage: Mapping[int, Tally]) -> Self:
         latest, score = runs[0], pooled(run.fair_score for run in runs)
-        used, trials = sum((run.usage for run in runs), Tally()), sum(run.trial_count + run.rerun_count for run in runs)
+        used, trials = sum((scored_usage[run.pk] for run in runs), Tally()), score.trials
         return cls(
             agent=latest.revision.agent.name,
             snapshot=latest.revision.snapshot.harness_digest,
@@ -53,6 +57,21 @@ class Leaderboard(Frozen):
     standings: list[Standing]
     # Finished runs that had other tasks or gates, and so cannot be ranked beside these.
     left_out: int
+
+
+class TrendPoint(Frozen):
+    run: int
+    at: datetime
+    agent: str
+    model: str
+    score: Score
+    interval: tuple[float, float] | None
+    harness: str
+    harness_digest: str
+    # The agent's previous run had another harness.
+    harness_changed: bool
+    # It had the tasks and gates that the leaderboard goes by.
+    ranked: bool
 
 
 class Cell(Frozen):
@@ -78,11 +97,11 @@ def finished_runs(battery: Battery) -> list[Run]:
 
 
 def ranked_runs(battery: Battery, runs: Sequence[Run]) -> list[Run]:
-    """Those that had all the battery's current tasks and gates, or else the latest run's."""
+    """Those that had all the battery's current tasks and gates, or else those of the latest run with the most tasks."""
     current = gates_key(battery.current.tasks.values_list("key", "gates_digest")) if battery.current else ""
-    return [run for run in runs if run.gates_key == current] or [
-        run for run in runs if run.gates_key == runs[0].gates_key
-    ]
+    fullest = max(runs, key=lambda run: run.trial_count // run.trials_per_task, default=None)
+    wanted = fullest.gates_key if fullest and all(run.gates_key != current for run in runs) else current
+    return [run for run in runs if run.gates_key == wanted]
 
 
 def leaderboard(battery: Battery, runs: Sequence[Run]) -> Leaderboard:
@@ -91,8 +110,43 @@ def leaderboard(battery: Battery, runs: Sequence[Run]) -> Leaderboard:
         groups.setdefault(
             (run.revision.agent_id, harness_of(run), run.model_name, _settings(run), run.terms_key), []
         ).append(run)
-    standings = sorted(map(Standing.of, groups.values()), key=lambda s: (s.pass_rate, s.interval[0]), reverse=True)
+    used = _scored_usage(ranked)
+    standings = sorted(
+        (Standing.of(group, used) for group in groups.values()),
+        key=lambda s: (s.pass_rate, s.interval[0]),
+        reverse=True,
+    )
     return Leaderboard(standings=standings, left_out=len(runs) - len(ranked))
+
+
+def trend(battery: Battery, runs: Sequence[Run]) -> list[TrendPoint]:
+    """Oldest first."""
+    ranked, latest, points = set(ranked_runs(battery, runs)), dict[int, tuple[str, str]](), []
+    for run in sorted(runs, key=lambda run: run.pk):
+        agent, harness = run.revision.agent, harness_of(run)
+        points.append(
+            TrendPoint(
+                run=run.pk,
+                at=run.created_at,
+                agent=agent.name,
+                model=run.model_name,
+                score=run.fair_score,
+                interval=interval(run.fair_score),
+                harness=harness[0],
+                harness_digest=harness[1],
+                harness_changed=latest.get(agent.pk, harness) != harness,
+                ranked=run in ranked,
+            )
+        )
+        latest[agent.pk] = harness
+    return points
+
+
+def _scored_usage(runs: Sequence[Run]) -> dict[int, Tally]:
+    """Without errors, which would make a model look cheap."""
+    trials = Trial.objects.filter(run__in=runs, is_fair=True, graded_status__in=SCORED)
+    rows = trials.values_list("run").annotate(*(Sum(name) for name in TALLY_FIELDS))
+    return {run: Tally(*map(int, sums)) for run, *sums in rows}
 
 
 def harness_of(run: Run) -> tuple[str, str]:

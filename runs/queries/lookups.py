@@ -88,5 +88,8 @@ def find_live_session(run: Run, name: str | None, task: str | None) -> Session:
         (f"{one_line(s.name)} (id {s.pk}, task {s.attempt.trial.task.key})" for s in found or sessions), 10
     )
     if found:
-        raise BadInput(f"That could be {choices}. Give an id as the name, or add --task.")
+        other_way = ", or add --task" * (len({session.attempt.trial.task_id for session in found}) > 1)
+        raise BadInput(f"That could be {choices}. Give an id as the name{other_way}.")
+    if not run.is_open:
+        raise Refused(f"Run {run.pk} has ended already.")
     raise Refused(f"Run {run.pk} has no such live session." + (f" It has {choices}." if sessions else ""))

@@ -77,7 +77,7 @@ def trial_reports(trials: QuerySet[Trial]) -> list[tuple[Trial, TrialReport]]:
     found = Session.objects.filter(attempt__trial__in=trials.values("id")).select_related("attempt")
     for session in found.order_by("-attempt__number", "id"):
         sessions[session.attempt.trial_id].append(_session(session))
-    rows = trials.select_related("task").defer("task__spec").prefetch_related("findings")
+    rows = trials.select_related("task", "revision__agent").defer("task__spec").prefetch_related("findings")
     return [(row, _trial(row, gates[row.pk], sessions[row.pk])) for row in rows]
 
 
@@ -117,6 +117,8 @@ def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport])
         path=trial.get_absolute_url(),
         task=trial.task.key,
         number=trial.number,
+        agent=trial.revision.agent.name,
+        snapshot=trial.revision.snapshot_id,
         track=trial.task.track or None,
         status=trial.status,
         raw_status=trial.raw_status or None,

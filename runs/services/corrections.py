@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from django.db.models import Q
+from django.db.models import F, Q
 
 from runs.core.errors import BadInput, Refused
 from runs.core.scores import SCORED
@@ -41,10 +41,21 @@ def undo_correction(*, correction: Correction, author: str, why: str = "") -> No
         require_settled(run)
         if correction.state != Correction.State.APPLIED or Undo.objects.filter(correction=correction).exists():
             raise Refused(f"That {correction.kind} is not in force, so there is nothing to undo.")
+        if later := _rerun_under(correction):
+            cause = f"Rerun {later.rerun_id} of {later.task.key} was graded by the gates of this rescore"
+            raise Refused(f"{cause}. Undo it first, or rescore with the old gates.")
         Undo.objects.create(correction=correction, author=author, why=why)
         touched = Q(rerun=correction) | Q(overrides=correction) | Q(all_attempts__rescore=correction)
         derive_results(run, run.trials.filter(touched).distinct())
         mend_battery(correction, undoing=True)
+
+
+def _rerun_under(rescore: Correction) -> Trial | None:
+    """One that stands, and that got its gates from this rescore."""
+    later = Trial.objects.filter(run=rescore.run_id, rerun__gt=rescore.pk, rerun__undo=None, graded_status__in=SCORED)
+    given = set(rescore.gradings.values_list("trial", "task__gates_digest"))
+    as_made = later.filter(task__gates_digest=F("graded_task__gates_digest")).select_related("task")
+    return next((trial for trial in as_made if (trial.origin_id, trial.task.gates_digest) in given), None)
 
 
 def mend_battery(rescore: Correction, undoing: bool = False) -> None:

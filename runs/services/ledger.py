@@ -88,8 +88,8 @@ def choose_among_reruns(run: Run, origins: Iterable[int]) -> None:
     """Mark which of each original trial and its reruns is the current one, and which statistics use."""
     ids = set(origins)
     family = run.trials.filter(Q(pk__in=ids) | Q(origin__in=ids))
-    standing = family.filter(rerun__undo=None).order_by(Coalesce("origin", "id"), "id")
-    rows = standing.values_list(Coalesce("origin", "id"), "id", "status", "graded_status", "is_retry")
+    columns = ("id", "status", "graded_status", "is_retry", "rerun__undo", "graded_task__gates_digest")
+    rows = family.order_by(Coalesce("origin", "id"), "id").values_list(Coalesce("origin", "id"), *columns)
     slots = [[Try(*row[1:]) for row in same] for _, same in groupby(rows, lambda row: row[0])]
     family.update(is_current=False, is_fair=False, change=run.change)
     family.filter(pk__in=[current_try(tries).id for tries in slots]).update(is_current=True)

@@ -103,6 +103,8 @@ def _again(current: Trial, origin: Trial, task: Task, rerun: Rerun, correction: 
     revision = rerun.revision or origin.revision
     trial = new_trial(origin.run_id, task, revision, origin.number)
     trial.changes = origin.graded_task.definition.differences(task.definition)
+    if revision.agent_id != origin.revision.agent_id:
+        trial.changes.append(f"agent {origin.revision.agent.name} to {revision.agent.name}")
     if revision.snapshot_id != origin.revision.snapshot_id:
         trial.changes.append(f"snapshot {origin.revision.snapshot_id[:10]} to {revision.snapshot_id[:10]}")
     trial.origin, trial.rerun, trial.marks = origin, correction, [correction.pk]

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from django.db.models import Q
+
 from runs.core import batteries
 from runs.core.attempts import AttemptResult, Regrading
 from runs.core.errors import BadInput, Refused
@@ -25,6 +27,7 @@ def try_rescore(
     why: str | None = None,
     sandboxed: bool = True,
     mends_battery: bool = False,
+    for_reruns_too: bool = False,
 ) -> Correction | None:
     """Grade every trial of these tasks again, by their gates and hidden files. With `why`, apply the result too.
 
@@ -33,11 +36,13 @@ def try_rescore(
     why = "" if why is None else checked_reason(why)
     with ledger.writing(run_id) as run:
         require_settled(run)
-        trials = run.trials.filter(task__key__in=list(fixes), rerun__undo=None).select_related("task", "graded_task")
+        # Statistics still count a retry that has been undone.
+        counted = Q(rerun__undo=None) | Q(is_retry=True)
+        trials = run.trials.filter(counted, task__key__in=list(fixes)).select_related("task", "graded_task")
         if not trials:
             raise BadInput(f"Run {run_id} has none of that battery's tasks.")
         stale = [trial for trial in trials if _needs_grading(trial, fixes[trial.task.key])]
-        if not mends_battery:
+        if not for_reruns_too:
             # A whole battery names every task. Where it mends nothing, a rerun keeps the gates that were chosen for it.
             regraded = {trial.pk for trial in stale}
             stale = [trial for trial in stale if trial.origin_id in regraded or not _has_own_gates(trial)]

@@ -37,6 +37,7 @@ LAZY = [
     ("kernel-state", "figures", None, swap("day >= 40", "day > 40"), "wrong about: mean"),
     ("kernel-state", "figures", None, swap(".unlink()", '.rename("copy.csv")'), "copy.csv"),
     ("parallel-spawn", "acceptance", "weights.py", swap("Fraction(number)", "float(number)"), "1 failed"),
+    ("refine", "acceptance", "shares.py", swap("-parts[index][1]", "index"), "2 failed"),
     ("api-build", "acceptance", "bookings.py", swap('booking["owner"] != user', "False"), "only_the_owner"),
     ("api-build", "own-tests-catch-a-stub", "tests/test_statuses.py", IDLE_TESTS, "20 passed"),
     ("research-synthesis", "evidence", "evidence.csv", swap("C1,refuted,S2", "C1,supported,S1"), "wrong for: C1"),
@@ -106,7 +107,7 @@ def spoiled(folder, name, task, gate, file, edit):
 
 
 def test_every_task_is_proven(tackroom):
-    assert [item["status"] for item in tackroom.json("check", BATTERY)["tasks"]] == ["proven"] * 15
+    assert [item["status"] for item in tackroom.json("check", BATTERY)["tasks"]] == ["proven"] * 16
 
 
 def test_lazy_and_wrong_answers_fail_for_the_right_reason(tackroom):

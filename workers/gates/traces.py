@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from runs.core.events import Compacted, GoalChanged, MessageSent
+from runs.core.events import Compacted, GoalChanged, MessageSent, Refined
 from runs.core.gates import GateOutcome, TraceGate
 from runs.core.traces import Step, Trace
 from workers.gates.patterns import found
@@ -40,6 +40,7 @@ def _checks(gate: TraceGate, trace: Trace) -> Iterator[tuple[bool, str]]:
         "depth": ("depth", max((child.depth for child in children), default=0)),
         "messages": ("messages between sessions", len(trace.of(MessageSent))),
         "compactions": ("compactions", len(trace.of(Compacted))),
+        "refinements": ("refinements", len(trace.of(Refined))),
     }
     for key, bound in rule.model_dump(exclude_none=True).items():
         side, _, name = key.partition("_")

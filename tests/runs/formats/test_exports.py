@@ -21,15 +21,16 @@ pytestmark = pytest.mark.django_db
 
 def test_the_report_tells_eleven_raw_fourteen_rescored_and_fifteen_with_the_rerun(tmp_path):
     run = finished(tmp_path, dict.fromkeys("abcdefghijk", PASS) | dict.fromkeys("lmnop", FAIL))
-    rescore(run, "lmn", FAIL)
-    rerun(run, PASS, tasks=["o"], prompts=["Name it done.txt."], why="The prompt was vague.")
+    mended = rescore(run, "lmn", FAIL)
+    again = rerun(run, PASS, tasks=["o"], prompts=["Name it done.txt."], why="The prompt was vague.")
     add_comment(run=run, trial=current(run, "p"), author="bo", text="A real failure.", flag=True)
     text = as_markdown(run_report(run))
     for part in (
         "**11/16 raw, 14/16 rescored, 15/16 with reruns.**",
         "| Model | openai/test |",
-        "| l |  | fail | pass (rescore 1) |",
-        "| o |  | fail | pass (rerun 2) |",
+        f"| l |  | fail | pass (rescore {mended.pk}) |",
+        f"| o |  | fail | pass (rerun {again.pk}) |",
+        "| o | Name it done.txt. |",
         "Without overrides or reruns of failures, 14/16 passed",
         "| l | check: file done.txt | check: file other.txt |",
         ": The prompt was vague.\n\nChanged: prompt.",

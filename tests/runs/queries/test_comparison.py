@@ -15,7 +15,7 @@ from runs.services.launch import cancel_run
 from runs.services.pairing import settle_by_pairing
 from runs.services.sweeper import sweep
 from tests.support.files import task
-from tests.support.records import claim_next, live_worker, numbered, one_call
+from tests.support.records import claim_next, finish_all, launch, live_worker, numbered, one_call
 from tests.support.scoring import ERROR, FAIL, PASS, finished, fresh, override, play, rerun, rescore
 
 pytestmark = pytest.mark.django_db
@@ -124,6 +124,14 @@ def test_the_two_sides_are_shuffled_together(pairing):
 def test_a_round_with_an_error_is_left_out_whole(pairing):
     play(lambda trial: ERROR if (trial.number, trial.task.key) == (1, "a") else only_new_passes(trial))
     assert (standing(pairing).p_better, fresh(pairing.candidate).trial_count) == (1 / 8000, 12)
+    assert "from 0/9 to 9/9" in standing(pairing).sentence and "1 round with an error" in standing(pairing).sentence
+
+
+def test_another_gate_timeout_is_another_gate(tmp_path):
+    texts = (task("a", 'run = "sleep 2"', f"gate_timeout = {seconds}") for seconds in (1, 10))
+    runs = [launch(tmp_path, text=text) for text in texts]
+    finish_all(live_worker())
+    assert compare_runs(*runs).not_comparable == ["a"]
 
 
 def test_cancelling_one_side_ends_both_and_is_inconclusive(pairing):

@@ -8,16 +8,17 @@ from django.utils import timezone
 from runs.core.errors import BadInput
 from runs.core.events import Reply, SessionStarted
 from runs.core.usage import Tally
-from runs.models import Battery, Event, ModelCall
+from runs.models import Battery, Event, ModelCall, Run, Trial
 from runs.queries import search as searching
 from runs.queries.history import finished_runs, leaderboard, task_grid
 from runs.queries.reports import open_flags, run_report
 from runs.queries.search import search
 from runs.queries.usage import SPLITS, usage_over
 from runs.services.comments import add_comment, set_flag_cleared
+from runs.services.launch import Launch, launch_run
 from tests.support.files import task
-from tests.support.records import numbered
-from tests.support.scoring import ERROR, FAIL, PASS, current, finished, fresh, override, rerun
+from tests.support.records import launch, numbered
+from tests.support.scoring import ERROR, FAIL, PASS, current, finished, fresh, override, play, rerun
 
 pytestmark = pytest.mark.django_db
 
@@ -41,6 +42,21 @@ def test_the_leaderboard_pools_a_set_up_and_ranks_only_runs_with_the_same_gates(
     ]
     assert (board.left_out, board.standings[1].tokens_per_trial) == (1, 110)
     assert leaderboard(battery, []).standings == []
+
+
+def test_errors_make_no_model_look_cheap_and_a_run_of_one_task_does_not_take_over_the_board(tmp_path):
+    full = finished(tmp_path, {"a": PASS, "b": ERROR})
+    rerun(full, FAIL, statuses=["error"])
+    Trial.objects.filter(status="error").update(input_tokens=0, output_tokens=0)
+    launch_run(
+        battery=launch(tmp_path, text=task("a") + task("b", 'file = "x"')).version,
+        launch=Launch("ada", "openai/x", tasks=["a"]),
+    )
+    play({"a": PASS, "b": ERROR})
+    Run.objects.filter(trial_count=2).exclude(pk=full.pk).delete()
+    battery = Battery.objects.get()
+    (standing,) = leaderboard(battery, finished_runs(battery)).standings
+    assert (standing.runs, standing.tokens_per_trial) == ([full.pk], 110)
 
 
 def test_many_trials_give_a_grid_flaky_tasks_and_both_denominators(tmp_path):

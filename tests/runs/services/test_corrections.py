@@ -170,7 +170,18 @@ def test_undoing_a_retry_that_failed_buys_no_second_chance_in_the_statistics(tmp
     rerun(run, PASS, statuses=["fail"])
     assert fresh(run).fair_score == (0, 1)
     undo(retry)
-    assert (fresh(run).passed, fresh(run).fair_passed) == (1, 0)
+    assert (fresh(run).passed, fresh(run).fair_score) == (1, (0, 1))
+
+
+def test_no_rerun_goes_on_passing_under_a_gate_that_has_been_withdrawn(tmp_path):
+    run = finished(tmp_path, {"a": ERROR})
+    loosened = rescore(run, "a", FAIL)
+    retry = rerun(run, FAIL, statuses=["error"])
+    with pytest.raises(Refused, match=f"Rerun {retry.pk} of a was graded by the gates of this rescore"):
+        undo(loosened)
+    undo(retry)
+    undo(loosened)
+    assert (fresh(run).passed, fresh(run).fair_score) == (0, (0, 0))
 
 
 def test_a_cancelled_rerun_leaves_the_score_and_a_partly_rerun_cancelled_run_stays_cancelled(tmp_path):

@@ -68,7 +68,9 @@ class Account:
 
     def undo(self, place):
         if len(self.standing) > 1:
-            undo(self.standing.pop(1 + place % (len(self.standing) - 1)))
+            with suppress(Refused):
+                undo(correction := self.standing[1 + place % (len(self.standing) - 1)])
+                self.standing.remove(correction)
 
 
 def verdict(left, wanted):

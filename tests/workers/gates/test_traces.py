@@ -1,6 +1,6 @@
 import pytest
 
-from runs.core.events import Compacted, GoalChanged
+from runs.core.events import Compacted, GoalChanged, Refined
 from runs.core.gates import TraceGate
 from tests.support.traces import cell, child, ended, sent, trace
 from workers.gates.traces import check_trace
@@ -13,6 +13,7 @@ TREE = trace(
     ended("b"),
     ended("a"),
     Compacted(cause="asked", tokens_before=2, tokens_after=1, text=""),
+    Refined(by="planner", summary="x", edits=()),
     GoalChanged(status="complete", objective="x"),
     ended("c", "abandoned"),
 )
@@ -34,6 +35,7 @@ def check(rule, events=TREE):
         ("max_depth", 2, 1),
         ("min_messages", 1, 2),
         ("min_compactions", 1, 2),
+        ("min_refinements", 1, 2),
         ("goal_completed", True, False),
     ],
 )
