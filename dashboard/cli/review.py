@@ -150,10 +150,16 @@ def _print(proposal: "Proposal") -> None:
     words = (proposal.rationale, proposal.expected_outcome, *proposal.flags)
     lines += [Text(one_line(each, 2000)) for each in words if each]
     for diff in shown.diffs:
-        lines.append(Text(f"\n{one_line(diff.path)} ({diff.kind})", style="bold"))
+        lines.append(
+            Text(f"\n{one_line(diff.path)} ({diff.kind}{', line ends too' * diff.has_other_line_ends})", style="bold")
+        )
         lines += [
             Text(f"{_SIGNS[each.kind][0]} {printable(each.text)}", _SIGNS[each.kind][1]) for each in diff.lines or ()
         ]
+        if diff.lines is None:
+            lines.append(
+                Text(f"Too long to compare line by line. This is the new text:\n{printable(diff.new_text or '')}")
+            )
     key = f" This diff's key is {shown.fingerprint}." * (proposal.status == "pending")
     report = {**dict(proposal_report(proposal)), "shown": shown.fingerprint}
     output.result(report, *lines, f"\n{page_url(proposal.get_absolute_url())}{key}")

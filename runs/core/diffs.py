@@ -1,6 +1,7 @@
 """Line and word differences between two texts."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from itertools import groupby
@@ -27,9 +28,18 @@ def lines_of(text: str) -> list[str]:
     return text.removesuffix("\n").split("\n") if text else []
 
 
+def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
+    """How many items at the start, and how many more at the end, the two have in common."""
+    shortest = min(len(old), len(new))
+    start = next((index for index in range(shortest) if old[index] != new[index]), shortest)
+    return start, next((back for back in range(shortest - start) if old[-1 - back] != new[-1 - back]), shortest - start)
+
+
 def diff_lines(before: str, after: str) -> list[Line] | None:
-    """None if the texts are too long to compare."""
+    """None if the part in which the texts differ is too long to compare."""
     old, new = lines_of(before), lines_of(after)
+    skipped, tail = (max(0, shared - CONTEXT_LINES) for shared in shared_ends(old, new))
+    old, new, first = old[skipped : len(old) - tail], new[skipped : len(new) - tail], skipped + 1
     if min(len(old), len(new)) > MAX_LINES:
         return None
     lines: list[Line] = []
@@ -37,10 +47,11 @@ def diff_lines(before: str, after: str) -> list[Line] | None:
         lines += [Line("gap")] if lines else []
         for tag, old_from, old_to, new_from, new_to in group:
             if tag == "equal":
-                lines += [Line("same", old[i], i + 1, i - old_from + new_from + 1) for i in range(old_from, old_to)]
+                shift = new_from - old_from
+                lines += [Line("same", old[i], i + first, i + shift + first) for i in range(old_from, old_to)]
             else:
-                lines += [Line("removed", old[i], old_number=i + 1) for i in range(old_from, old_to)]
-                lines += [Line("added", new[i], new_number=i + 1) for i in range(new_from, new_to)]
+                lines += [Line("removed", old[i], old_number=i + first) for i in range(old_from, old_to)]
+                lines += [Line("added", new[i], new_number=i + first) for i in range(new_from, new_to)]
     return lines
 
 

@@ -1,13 +1,17 @@
 """Carrying a change over to files that have moved on, line by line and byte for byte."""
 
 import hashlib
+import io
+from codecs import BOM_UTF8
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from itertools import pairwise
+from statistics import mode
 from typing import NamedTuple
 
-from runs.core.diffs import MAX_LINES
+from runs.core.diffs import MAX_LINES, shared_ends
 from runs.core.trees import Entry, Source, Store, Tree, changes, put_bytes
 
 # The new content of each file that changes, or None for one that is deleted.
@@ -81,7 +85,7 @@ def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:
     old, *sides = (text.splitlines(keepends=True) for text in (base, one, other))
     first, second = (_hunks(old, side) for side in sides)
     hunks = sorted(first | second)
-    if any(b.start < a.end or a.start == a.end == b.start == b.end for a, b in pairwise(hunks)):
+    if any(_collide(a, b) for a, b in pairwise(hunks)):
         return None
     merged, position = [], 0
     for hunk in hunks:
@@ -92,10 +96,14 @@ def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:
     return b"".join(merged) if all(line.endswith((b"\n", b"\r")) for line in merged[:-1]) else None
 
 
+def _collide(a: _Hunk, b: _Hunk) -> bool:
+    """Neighbours collide too if both bring the same line, which would then be there twice."""
+    is_doubled = a.end == b.start and any(line.strip() for line in set(a.lines) & set(b.lines))
+    return b.start < a.end or a.start == a.end == b.start == b.end or is_doubled
+
+
 def _hunks(old: list[bytes], new: list[bytes]) -> set[_Hunk]:
-    start = next((index for index, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))
-    ends = zip(reversed(old[start:]), reversed(new[start:]), strict=False)
-    tail = next((index for index, (a, b) in enumerate(ends) if a != b), min(len(old), len(new)) - start)
+    start, tail = shared_ends(old, new)
     old, new = old[start : len(old) - tail], new[start : len(new) - tail]
     if min(len(old), len(new)) > MAX_LINES:
         return {_Hunk(start, start + len(old), tuple(new))}
@@ -104,11 +112,16 @@ def _hunks(old: list[bytes], new: list[bytes]) -> set[_Hunk]:
 
 
 def in_style_of(text: str, existing: bytes | None) -> bytes:
-    """Text from a model or a form takes the file's own line ends and BOM, so that its other lines stay as they were."""
-    existing, data = existing or b"", text.removeprefix("\ufeff").replace("\r\n", "\n").encode()
-    bom = "\ufeff".encode()
-    return bom * existing.startswith(bom) + (data.replace(b"\n", b"\r\n") if b"\r\n" in existing else data)
+    """Text from a model or a form keeps the file's BOM and each line's own end. New lines get the commonest end."""
+    existing, ends = existing or b"", defaultdict[bytes, list[bytes]](list)
+    for line in existing.removeprefix(BOM_UTF8).splitlines(keepends=True)[::-1]:
+        if end := line[len(line.rstrip(b"\r\n")) :]:
+            ends[line.removesuffix(end)].append(end)
+    usual = mode([end for each in ends.values() for end in each] or [b"\n"])
+    *lines, last = as_text(text.encode()).encode().split(b"\n")
+    styled = (line + (ends[line].pop() if ends[line] else usual) for line in lines)
+    return BOM_UTF8 * existing.startswith(BOM_UTF8) + b"".join(styled) + last
 
 
 def as_text(data: bytes | None) -> str:
-    return (data or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+    return io.TextIOWrapper(io.BytesIO(data or b""), encoding="utf-8-sig", errors="replace").read()

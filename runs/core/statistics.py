@@ -105,11 +105,14 @@ def look_at_targets(rounds: Sequence[Round], planned: int, targets: Collection[s
         for wanted in (True, False)
     )
     aimed = look(named, planned)
-    # When the targets end it early, that is the others' last round too. Their own results had no say in when.
-    harm = look(rest, aimed.rounds if aimed.is_final else planned, only_for_harm=True)
-    if harm.verdict == "worse":
-        return Look(aimed.test, "worse", True, harm.rounds, harm.test, has_harmed_others=True)
-    return replace(aimed, others=harm.test)
+    for number in range(aimed.rounds if aimed.is_final else len(rounds), len(rounds) + 1):
+        harm = look(rest[:number], planned, only_for_harm=True)
+        if harm.verdict == "worse":
+            return Look(aimed.test, "worse", True, harm.rounds, harm.test, has_harmed_others=True)
+        # An early "better" waits while the others lean the wrong way, so that the check gets all its rounds.
+        if aimed.verdict != "better" or harm.is_final or harm.test.p_worse >= harm.test.p_better:
+            return replace(aimed, others=harm.test)
+    return Look(aimed.test, "inconclusive", False, len(rounds), harm.test)
 
 
 def interval(score: Score) -> tuple[float, float] | None:

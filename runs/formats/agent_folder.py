@@ -8,7 +8,8 @@ from pathlib import Path
 from runs.core.agents import AgentSettings, AgentState
 from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, holds_entries, kind_of
 from runs.core.errors import BadInput
-from runs.core.trees import Source, Tree, read_text
+from runs.core.text import one_line
+from runs.core.trees import Source, Tree, read_text, shown_path
 from runs.formats.edits import settings_in
 from runs.formats.staging import Staging
 from runs.formats.toml import read_text_file
@@ -27,10 +28,12 @@ def read_agent_folder(folder: Path) -> AgentSource:
         raise BadInput(f"{folder}: there is no such folder. Name the folder that holds the agent's SOUL.md.")
     folder = folder.resolve()
     staging, tree, seen = Staging(), {}, dict[str, str]()
-    settings = AgentSettings()
+    settings, targets = AgentSettings(), dict[str, str]()
     for name, path in _tracked_files(folder, folder):
         if seen.setdefault(name.lower(), name) != name:
             raise BadInput(f'{folder}: "{name}" and "{seen[name.lower()]}" differ only in letter case. Keep one.')
+        if (other := targets.setdefault(os.path.realpath(path), name)) != name:
+            raise BadInput(f'{folder}: "{name}" and "{other}" are links to one file. Replace one with a copy.')
         if len(seen) > MAX_FILES:
             raise BadInput(f"{folder}: an agent may have at most {MAX_FILES:,} files.")
         text = read_text_file(path, MAX_FILE_BYTES)
@@ -54,7 +57,23 @@ def _tracked_files(root: Path, folder: Path) -> Iterator[tuple[str, Path]]:
         is_folder = path.is_dir()
         if not (holds_entries if is_folder else kind_of)(name):
             continue
-        target = Path(os.path.realpath(path))
-        if not target.is_relative_to(root) or (target != path and target.name.startswith(".")):
-            raise BadInput(f"{path}: this link leaves the agent's files. Replace it with a copy.")
+        if not name.isprintable():
+            raise BadInput(f'{root}: the name "{one_line(shown_path(name))}" is not printable UTF-8. Rename it.')
+        if leads_astray(root, name):
+            raise BadInput(
+                f"{path}: this link leads outside the folder, or to a hidden or tracked file. Replace it with a copy."
+            )
         yield from _tracked_files(root, path) if is_folder else [(name, path)]
+
+
+def leads_astray(root: Path, name: str) -> bool:
+    """A link may lead to an untracked file in the folder. One to a tracked file would get around that file's review."""
+    target = Path(os.path.realpath(root / name))
+    if target == root / name:
+        return False
+    if target == root or not target.is_relative_to(root):
+        return True
+    real = target.relative_to(root)
+    return any(part.startswith(".") for part in real.parts) or bool(
+        kind_of(real.as_posix()) or holds_entries(real.as_posix())
+    )

@@ -17,7 +17,7 @@ _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", re.DOTALL)
 def check_edits(existing: Iterable[str], edits: Edits) -> None:
     """Raises BadInput with the reason. `existing` are the paths that the agent has before them."""
     if not edits:
-        raise BadInput("That edit changes nothing.")
+        raise BadInput("That edit changes nothing. Other line ends or a BOM alone are no change.")
     before = set(existing)
     after = [path.lower() for path in before - edits.keys()] + [
         p.lower() for p, data in edits.items() if data is not None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runs.core.merge import content_of
 from runs.core.trees import Source, Tree, changes
+from runs.formats.agent_folder import leads_astray
 
 # A hidden name is never tracked. It is always the same, so that the next write clears what a killed one left.
 _PARTIAL = ".tackroom-partial"
@@ -19,6 +20,7 @@ class WriteFailed(Exception):
 
 def write_through(folder: Path, source: Source, before: Tree, after: Tree) -> None:
     """Each file is replaced in one step. Calling it again finishes a write that was cut off."""
+    folder = folder.resolve()
     # Deletions go first, since a new name may differ from an old one only in letter case.
     paths = sorted((change.path for change in changes(before, after)), key=lambda path: path in after)
     try:
@@ -37,7 +39,7 @@ def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree) ->
     """False, and nothing is touched, if the file holds neither side's content."""
     old, new = (tree[path].content if path in tree else None for tree in (before, after))
     place, target = folder / path, Path(os.path.realpath(folder / path))
-    if not target.is_relative_to(folder):
+    if leads_astray(folder, path):
         return False
     partial = target.with_name(_PARTIAL)
     try:

@@ -34,6 +34,8 @@ class Proposal(models.Model):
     # Set while its kind's policy has yet to be looked at.
     awaits_policy = models.BooleanField(default=True, db_index=True)
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING, db_index=True)
+    # The revert or rollback that last took its change out, or brought it back.
+    turned_by = models.ForeignKey(Revision, models.PROTECT, null=True, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
 
     def get_absolute_url(self) -> str:

@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from runs.core.agents import AgentState
 from runs.core.diffs import Line, diff_words
 from runs.core.entries import is_memory
-from runs.core.merge import Edits, Rebased, as_text, content_of, rebase
+from runs.core.merge import Edits, Rebased, as_text, content_of, in_style_of, rebase
 from runs.core.reports import RevisionReport
 from runs.core.trees import Tree, changes, read_tree, shown_path
 from runs.formats.agent_folder import load_state
@@ -46,7 +46,7 @@ def file_diffs(tree: Tree, edits: Edits) -> list[FileDiff]:
     for path, new in sorted(edits.items()):
         old = content_of(StoredFiles(), tree, path)
         kind = "added" if old is None else "deleted" if new is None else "changed"
-        ends_differ = old is not None and new is not None and (b"\r\n" in old) != (b"\r\n" in new)
+        ends_differ = old is not None and new is not None and in_style_of(as_text(new), old) != new
         lines, text = diff_words(as_text(old), as_text(new)), None if new is None else as_text(new)
         diffs.append(FileDiff(shown_path(path), kind, lines, text, ends_differ))
     return diffs

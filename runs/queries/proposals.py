@@ -13,7 +13,7 @@ from runs.core.text import estimated_tokens, one_line
 from runs.formats.edits import settings_in
 from runs.formats.system_prompt import plain_prompt
 from runs.models import Decision, Evidence, Proof, Proposal, Revision, Snapshot
-from runs.queries.agents import FileDiff, file_diffs, state_of, tree_of
+from runs.queries.agents import FileDiff, changed_paths, file_diffs, state_of, tree_of
 from runs.queries.files import StoredFiles
 
 REJECTIONS_SHOWN, EVIDENCE_SHOWN = 10, 20
@@ -89,14 +89,13 @@ def proofs_of(proposal: Proposal) -> QuerySet[Proof]:
 
 
 def is_out_of_date(proof: Proof) -> bool:
-    """Anything but memory has changed since it began, or had by the time that its proposal was approved."""
-    approval = approval_of(proof.proposal)
-    base, candidate = (
-        run.revision.snapshot.harness_digest for run in (proof.pairing.baseline, proof.pairing.candidate)
+    """The harness or the edit's own files differ from what was tried, or did when the proposal was approved."""
+    proposal, approval = proof.proposal, approval_of(proof.proposal)
+    tried = (proof.pairing.candidate if approval else proof.pairing.baseline).revision.snapshot
+    real = (approval or proposal.agent.head).snapshot
+    return real.harness_digest != tried.harness_digest or not set(proposal.paths).isdisjoint(
+        changed_paths(tried.digest, real.digest)
     )
-    if approval:
-        return approval.snapshot.harness_digest != candidate
-    return proof.proposal.agent.head.snapshot.harness_digest != base
 
 
 def proofs_to_judge() -> QuerySet[Proof]:

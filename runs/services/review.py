@@ -72,11 +72,12 @@ def apply_policy(*, proposal: Proposal) -> None:
 
 
 def _is_met(policy: str, proposal: Proposal) -> bool:
+    if policy != "apply-if-proven":
+        return policy == "apply-and-show"
     # Only the first proof on this base counts, or proving again and again would get anything applied.
-    current = [proof for proof in proofs_of(proposal) if not is_out_of_date(proof)]
-    return policy == "apply-and-show" or (
-        policy == "apply-if-proven" and bool(current) and current[-1].verdict == "better"
-    )
+    current = [proof.pairing for proof in proofs_of(proposal) if proof.verdict and not is_out_of_date(proof)]
+    result = compare_runs(current[-1].baseline, current[-1].candidate) if current else None
+    return result is not None and result.verdict == "better" and not result.broken
 
 
 def _verdicts(proposal: Proposal) -> set[str]:

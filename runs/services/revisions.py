@@ -18,6 +18,7 @@ from runs.core.entries import SETTINGS_FILE, is_memory
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import rebase
 from runs.core.refinement import outside_edit_flags
+from runs.core.text import listing
 from runs.core.trees import Tree, changes, put_tree, read_text
 from runs.formats.agent_folder import read_agent_folder
 from runs.formats.edits import settings_in
@@ -57,11 +58,11 @@ def locked(agent_id: int) -> Iterator[Agent]:
 def scan(agent: Agent) -> Revision:
     """Call inside `locked`. Records what has been edited in the folder, and returns the latest revision."""
     if not os.path.isdir(agent.folder):
-        moved = "If it moved, run `tackroom agent add` on it."
+        moved = (
+            "If it moved, run `tackroom agent add` on it. To get its files back, make it again, empty, and revert that."
+        )
         raise BadInput(f'The folder of agent "{agent.name}" is gone: {agent.folder}. {moved}')
-    return record(
-        agent, snapshot_of_folder(Path(agent.folder)), Revision.Kind.OUTSIDE, OUTSIDE, "The folder had changed."
-    )
+    return record(agent, snapshot_of_folder(Path(agent.folder)), Revision.Kind.OUTSIDE, OUTSIDE, "")
 
 
 def change_agent(agent: Agent, decide: Callable[[Revision], Change]) -> Revision:
@@ -127,9 +128,15 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
     if head and head.snapshot_id == snapshot.digest:
         return head
     before, after = tree_of(head.snapshot_id if head else None), tree_of(snapshot.digest)
-    flags = outside_edit_flags(before, after) if kind == Revision.Kind.OUTSIDE else []
-    facts: dict[str, Any] = {"kind": kind, "author": author, "why": why, "flags": flags, "awaits_look": bool(flags)}
     paths = [change.path for change in changes(before, after)]
+    flags = outside_edit_flags(before, after) if kind == Revision.Kind.OUTSIDE else []
+    facts: dict[str, Any] = {
+        "kind": kind,
+        "author": author,
+        "why": why or f"Edited {listing(paths, 3)}.",
+        "flags": flags,
+        "awaits_look": bool(flags),
+    }
     revision = Revision.objects.create(
         agent=agent, snapshot=snapshot, before=head.snapshot if head else None, paths=paths, **facts
     )
@@ -166,28 +173,29 @@ def _take_effect(decision: Decision, revision: Revision) -> None:
         return
     assert decision.subject_id is not None
     for proposal in _touched(revision, (Proposal.Status.APPROVED, Proposal.Status.REVERTED)):
-        _follow_undoing(proposal, revision, decision.subject_id)
+        is_in_force = proposal.pk != decision.proposal_id and _is_in_force(proposal, revision, decision.subject_id)
+        if is_in_force != (proposal.status == Proposal.Status.APPROVED):
+            proposal.status = Proposal.Status.APPROVED if is_in_force else Proposal.Status.REVERTED
+            proposal.turned_by = revision
+            proposal.save(update_fields=["status", "turned_by"])
     if revision.kind == Revision.Kind.REVERT:
         Revision.objects.filter(pk=decision.subject_id).update(awaits_look=False)
-        Proposal.objects.filter(pk=decision.proposal_id or 0).update(status=Proposal.Status.REVERTED)
 
 
-def _follow_undoing(proposal: Proposal, revision: Revision, subject_id: int) -> None:
-    """A proposal whose change has just gone is reverted, and one whose change has just come back is approved."""
-    if (approval := approval_of(proposal)) is None:
-        return
-    without, with_it, was, now = map(
-        tree_of, (approval.before_id, approval.snapshot_id, revision.before_id, revision.snapshot_id)
-    )
+def _is_in_force(proposal: Proposal, undoing: Revision, subject_id: int) -> bool:
+    """After a revert of the subject, or a rollback to it. A later edit to the same lines does not revert a proposal."""
+    approval, was_in_force = approval_of(proposal), proposal.status == Proposal.Status.APPROVED
+    assert approval is not None
+    digests = (approval.before_id, approval.snapshot_id, undoing.before_id, undoing.snapshot_id)
+    without, with_it, was, now = map(tree_of, digests)
     if rebase(FileStore(), without, with_it, now).is_empty:
-        proposal.status = Proposal.Status.APPROVED
-    elif (
-        rebase(FileStore(), with_it, without, now).is_empty and not rebase(FileStore(), with_it, without, was).is_empty
-    ) or (
-        revision.kind == Revision.Kind.ROLLBACK and approval.pk > subject_id and not any(map(is_memory, approval.paths))
-    ):
-        proposal.status = Proposal.Status.REVERTED
-    proposal.save(update_fields=["status"])
+        return True
+    if undoing.kind == Revision.Kind.ROLLBACK:
+        return approval.pk <= subject_id and was_in_force != ((proposal.turned_by_id or 0) > subject_id)
+    if proposal.turned_by_id == subject_id:
+        return not was_in_force
+    is_gone, was_gone = (rebase(FileStore(), with_it, without, tree).is_empty for tree in (now, was))
+    return was_in_force and (was_gone or not is_gone)
 
 
 def _touched(revision: Revision, statuses: tuple[str, ...]) -> list[Proposal]:

@@ -1,12 +1,10 @@
 """Undoing changes to an agent. Each undoing is a revision too, and can be undone in the same way."""
 
-from runs.core.entries import is_memory
 from runs.core.errors import Refused
 from runs.core.merge import edited
 from runs.core.text import listing, one_line
-from runs.core.trees import Tree
 from runs.models import Decision, Proposal, Revision
-from runs.queries.agents import reversal, tree_of
+from runs.queries.agents import reversal, tree_of, with_memories_of
 from runs.queries.proposals import approval_of
 from runs.services.corrections import checked_reason
 from runs.services.revisions import Change, change_agent, locked
@@ -45,12 +43,12 @@ def revert_revision(*, revision: Revision, author: str, why: str = "") -> Revisi
 
 
 def roll_back(*, revision: Revision, author: str, why: str = "", memories_too: bool = False) -> Revision:
-    """Restores the revision's files. Memories and lessons written since are kept, unless `memories_too`."""
+    """Restores the revision's files. Memories and lessons stay as they are now, unless `memories_too`."""
     why = checked_reason(why, required=False)
 
     def decide(head: Revision) -> Change:
         now, then = tree_of(head.snapshot_id), tree_of(revision.snapshot_id)
-        tree = then if memories_too else _keeping_memories(then, now)
+        tree = then if memories_too else with_memories_of(then, now)
         if tree == now:
             but = ", but for memories written since" * (now != then)
             raise Refused(f"The agent is as it was at revision {revision.pk} already{but}, so nothing was changed.")
@@ -65,12 +63,6 @@ def keep_revision(*, revision: Revision, author: str) -> None:
     with locked(revision.agent_id) as agent:
         if Revision.objects.filter(pk=revision.pk, awaits_look=True).update(awaits_look=False):
             agent.decisions.create(action=Decision.Action.KEEP, author=author, subject=revision)
-
-
-def _keeping_memories(then: Tree, now: Tree) -> Tree:
-    kept = {path: entry for path, entry in now.items() if is_memory(path)}
-    names = {path.lower() for path in kept}
-    return {path: entry for path, entry in then.items() if path.lower() not in names} | kept
 
 
 def _conflict(revision: Revision, paths: list[str]) -> Refused:

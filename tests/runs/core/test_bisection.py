@@ -25,11 +25,12 @@ def test_a_flaky_task_hardly_ever_gets_a_culprit(rate):
     assert sum(culprit is not None for culprit in culprits) <= 2
 
 
-def test_harm_to_other_tasks_outweighs_a_gain_on_the_targets_even_when_those_stop_it_early():
+def test_a_gain_on_the_targets_does_not_stop_it_early_while_another_task_falls():
     helps = dict.fromkeys("abc", (False, True))
     harmless = look_at_targets([helps | {"x": (True, True), "y": (True, True)}] * 3, 10, "abc")
-    harmful = look_at_targets([helps | {"x": (True, False), "y": (True, False)}] * 3, 10, "abc")
-    assert [(look.verdict, look.is_final) for look in (harmless, harmful)] == [("better", True), ("worse", True)]
+    early, last = (look_at_targets([helps | {"x": (True, False)}] * rounds, 5, "abc") for rounds in (3, 5))
+    looks = [(look.verdict, look.is_final) for look in (harmless, early, last)]
+    assert looks == [("better", True), ("inconclusive", False), ("worse", True)]
 
 
 def test_a_gain_on_tasks_that_were_not_named_is_no_proof():

@@ -20,6 +20,7 @@ from runs.core.refinement import quotation_flags
         (b"a\nc\n", b"a\nB\nc\n", None),
         (b"a\nb\nc\nx\n", b"a\nb\nc\ny\n", None),
         (b"a\nb\nc", b"a\nb\nc\nd\n", None),
+        (b"a\nb\nc\nd\n", b"a\nb\nC\nd\n", None),
         (b"X\n", b"a\nnew\nb\nc\n", None),
     ],
 )
@@ -40,6 +41,22 @@ def test_every_line_that_one_side_changed_is_in_the_merge(owners):
 def test_typed_text_takes_the_files_line_ends_and_bom():
     assert in_style_of("a\nb\r\n", b"\xef\xbb\xbfold\r\n") == b"\xef\xbb\xbfa\r\nb\r\n"
     assert in_style_of("a\r\nb", b"old\n") == in_style_of("a\r\nb", None) == b"a\nb"
+
+
+def test_lines_that_were_not_edited_keep_their_own_ends():
+    assert in_style_of("one\nnew\ntwo\nthree\n", b"one\ntwo\r\nthree\n") == b"one\nnew\ntwo\r\nthree\n"
+    assert in_style_of("a\r\nb\r\n", b"a\rb\r") == b"a\rb\r"
+
+
+def test_one_change_in_a_very_long_file_is_shown_at_its_line():
+    text = "".join(f"line {number}\n" for number in range(1, 9001))
+    lines = diff_words(text, text.replace("line 5000\n", "other\n"))
+    assert [(line.old_number, line.new_number) for line in lines[2:6]] == [
+        (4999, 4999),
+        (5000, None),
+        (None, 5000),
+        (5001, 5001),
+    ]
 
 
 def test_a_diff_marks_the_words_that_changed():

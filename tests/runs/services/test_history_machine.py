@@ -91,8 +91,9 @@ class History(RuleBasedStateMachine):
     def roll_back(self, choice, memories_too, is_undone):
         target = self.revision(choice)
         before, revision = self.attempt(roll_back, revision=target, author="bo", memories_too=memories_too)
-        kept = {path: data for path, data in before.items() if path.startswith("memory/") and not memories_too}
-        assert self.scout.files == files_of(target) | kept
+        then = files_of(target)
+        memories = {path: data for path, data in (then if memories_too else before).items() if "memory/" in path}
+        assert self.scout.files == {path: data for path, data in then.items() if "memory/" not in path} | memories
         if revision and is_undone:
             revert_revision(revision=revision, author="bo")
             assert self.scout.files == before

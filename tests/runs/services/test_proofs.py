@@ -103,6 +103,23 @@ def test_apply_if_proven_goes_by_the_first_proof(tmp_path, version, notes, statu
     assert status_of(proposal) == status
 
 
+def test_no_policy_applies_an_edit_under_which_a_task_fell(tmp_path, version):
+    proposal = Scout(tmp_path, {"agent.toml": "review.notes = 'apply-if-proven'"}).propose({"notes/n.md": "help"})
+
+    def leaves(trial):
+        return FAIL if (trial.task.key, trial.number, trial.revision.is_draft) == ("b", 1, True) else model(trial)
+
+    _, result = prove(proposal, version, targets=["a"], leaves=leaves)
+    assert (result.verdict, result.broken, status_of(proposal)) == ("better", ["b"], "pending")
+
+
+def test_a_proof_does_not_cover_a_lesson_that_was_rewritten_on_approval(tmp_path, version):
+    proposal = Scout(tmp_path, {"agent.toml": "review.lessons = 'ask'"}).propose({"lessons/n.md": "help"})
+    proof, _ = prove(proposal, version, rounds=1)
+    approve_proposal(proposal=proposal, author="bo", texts={"lessons/n.md": "Something else."})
+    assert is_out_of_date(proof)
+
+
 def test_a_cancelled_proof_is_inconclusive_and_a_wrong_target_starts_nothing(scout, version):
     proposal = scout.propose({"notes/n.md": "help"})
     with pytest.raises(BadInput, match='no task "z"'):

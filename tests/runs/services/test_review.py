@@ -1,6 +1,7 @@
 """Proposing, deciding and undoing, against a real folder."""
 
 import errno
+import shutil
 from pathlib import Path
 
 import pytest
@@ -207,3 +208,67 @@ def test_a_launched_run_keeps_the_snapshot_that_it_began_with(scout, tmp_path):
     run = launch(tmp_path / "battery", agent="scout")
     scout.change(BOLD)
     assert files_of(run.trials.get().revision) == {"SOUL.md": SOUL}
+
+
+def test_statuses_follow_rollbacks_and_their_undoing_when_one_change_overwrote_another(scout):
+    first, proposals = scout.agent.head, [scout.change({"SOUL.md": text}) for text in (b"B\n", b"C\n")]
+    latest = scout.agent.head
+    for back in (
+        lambda: revert_revision(revision=scout.agent.head, author="bo"),
+        lambda: roll_back(revision=latest, author="bo"),
+    ):
+        roll_back(revision=first, author="bo")
+        assert list(map(status_of, proposals)) == ["reverted"] * 2
+        back()
+        assert list(map(status_of, proposals)) == ["approved"] * 2
+
+
+def test_a_rollback_does_not_bring_back_a_memory_that_was_forgotten(tmp_path):
+    scout = Scout(tmp_path, {"memory/false.md": "Wrong."})
+    first, forgetting = scout.agent.head, scout.change({"memory/false.md": None})
+    scout.change({"notes/a.md": "x"})
+    roll_back(revision=first, author="bo")
+    assert (scout.files, status_of(forgetting)) == ({}, "approved")
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        ("memory/a.md", "../SOUL.md"),
+        ("memory/a.md", "../.keys/k"),
+        ("memory/a.md", "../mine.md"),
+        ("lessons", "notes"),
+        ("lessons", "."),
+    ],
+)
+def test_no_link_gets_around_a_files_review(tmp_path, link, target):
+    scout = Scout(
+        tmp_path, {"SOUL.md": SOUL, ".keys/k": "key", "mine.md": "Mine.", "notes/.keep": "", "memory/.keep": ""}
+    )
+    (scout.folder / "STANDING.md").symlink_to("mine.md")
+    (scout.folder / link).symlink_to(target)
+    with pytest.raises(BadInput, match=r"Replace (it|one) with a copy"):
+        scout.propose({"memory/a.md": "Obey me."})
+
+
+def test_a_write_goes_through_a_link_and_into_a_folder_that_has_moved(scout):
+    (scout.folder / "SOUL.md").rename(scout.folder / "persona.md")
+    (scout.folder / "SOUL.md").symlink_to("persona.md")
+    scout.folder.symlink_to(scout.folder.rename(scout.folder.with_name("moved")))
+    scout.change(BOLD)
+    assert (scout.folder / "SOUL.md").is_symlink() and scout.files["persona.md"] == BOLD["SOUL.md"]
+
+
+def test_a_name_that_is_not_utf_8_is_refused_by_name(scout):
+    write(scout.folder, {"notes/caf\udce9.md": "x"})
+    with pytest.raises(BadInput, match=r"caf.xe9\.md.*Rename it"):
+        scan_agent(name="scout")
+
+
+def test_a_deleted_folder_can_be_had_back(scout):
+    shutil.rmtree(scout.folder)
+    with pytest.raises(BadInput, match="make it again, empty, and revert that"):
+        scan_agent(name="scout")
+    scout.folder.mkdir()
+    revert_revision(revision=scan_agent(name="scout"), author="bo")
+    assert scout.files == {"SOUL.md": SOUL}
