@@ -131,7 +131,7 @@ def test_a_session_is_left_reattached_messaged_and_ended_with_its_kernel_intact(
     assert all(part in shown for part in ("to main: Now shout them", "| 'SADDLE'", "There you are."))
     ended = tackroom.json("end", run["id"])
     assert (ended["status"], ended["unscored"], outcomes(ended["trials"][0])) == ("finished", 1, {"main": "finished"})
-    assert "no such live session" in tackroom.json("send", run["id"], "Too late", status=1)["error"]
+    assert "has ended already" in tackroom.json("send", run["id"], "Too late", status=1)["error"]
     assert_usage_adds_up(ended, tackroom.endpoint)
 
 

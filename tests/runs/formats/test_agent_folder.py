@@ -50,5 +50,5 @@ def test_a_wrong_folder_is_refused_with_the_cause(tmp_path, files, expected):
 def test_a_link_cannot_bring_in_a_file_that_is_not_the_agents(tmp_path, target):
     write(tmp_path, {"secret": "x", "agent/.env": "x"})
     (tmp_path / "agent" / "SOUL.md").symlink_to(target)
-    with pytest.raises(BadInput, match="leaves the agent's files"):
+    with pytest.raises(BadInput, match="leads outside the folder"):
         read_agent_folder(tmp_path / "agent")

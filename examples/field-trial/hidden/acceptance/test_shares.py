@@ -2,26 +2,23 @@ import pytest
 from shares import split
 
 
-@pytest.mark.parametrize(
-    ("pence", "weights", "shares"),
-    [
-        (100, [1, 1, 1], [34, 33, 33]),
-        (101, [1, 1, 1], [34, 34, 33]),
-        (100, [1, 2, 4], [14, 29, 57]),
-        (1, [0, 1, 1], [0, 1, 0]),
-        (0, [3, 5], [0, 0]),
-        (10**18 + 1, [1, 1], [5 * 10**17 + 1, 5 * 10**17]),
-    ],
-)
-def test_leftover_pence_go_to_those_who_lost_most(pence, weights, shares):
-    assert split(pence, weights) == shares
+def test_leftover_cents_follow_the_loss_and_then_the_order():
+    assert split(100, [3, 2, 1]) == [50, 33, 17]
+    assert split(11, [1, 1, 1, 1]) == [3, 3, 3, 2]
+    assert split(2, [1, 3]) == [1, 1]
 
 
-def test_a_refund_mirrors_the_bill():
+def test_refunds_and_zeros():
     assert split(-100, [1, 1, 1]) == [-34, -33, -33]
+    assert split(1, [0, 1, 1]) == [0, 1, 0]
+    assert split(0, [2, 5]) == [0, 0]
 
 
-@pytest.mark.parametrize("weights", [[], [0, 0], [2, -1]])
-def test_wrong_weights_are_refused(weights):
+def test_large_amounts_are_exact():
+    assert split(3 * 10**20 + 4, [1, 2]) == [10**20 + 1, 2 * 10**20 + 3]
+
+
+@pytest.mark.parametrize("weights", [[], [0, 0], [5, -1]])
+def test_bad_weights(weights):
     with pytest.raises(ValueError):
-        split(100, weights)
+        split(10, weights)
