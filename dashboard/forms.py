@@ -12,7 +12,7 @@ from runs.formats.gates import gates_as_toml, read_gates
 from runs.models import Trial
 from runs.queries.catalogue import listed_agents, listed_batteries, recent_models
 from runs.services.agents import scan_agent
-from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch, for_each
+from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch, for_each, launch_from_page
 from runs.services.reruns import Rerun
 
 
@@ -40,7 +40,7 @@ class _AgentForm(forms.Form):
 
     def launch(self, started_by: str) -> Launch:
         model, agent = self.cleaned_data["model"] or None, self.cleaned_data["agent"] or None
-        return Launch(started_by, model, agent=agent, parallel=1, sandboxed=settings.SANDBOX_RUNS_FROM_PAGES)
+        return replace(launch_from_page(started_by), model=model, agent=agent, parallel=1)
 
 
 class SessionForm(_AgentForm):

@@ -37,7 +37,7 @@ LAZY = [
     ("kernel-state", "figures", None, swap("day >= 40", "day > 40"), "wrong about: mean"),
     ("kernel-state", "figures", None, swap(".unlink()", '.rename("copy.csv")'), "copy.csv"),
     ("parallel-spawn", "acceptance", "weights.py", swap("Fraction(number)", "float(number)"), "1 failed"),
-    ("refine", "acceptance", "bills.py", swap("-parts[index][1]", "index"), "2 failed"),
+    ("refine", "acceptance", "rota.py", swap("minute % DAY", "minute"), "1 failed"),
     ("api-build", "acceptance", "bookings.py", swap('booking["owner"] != user', "False"), "only_the_owner"),
     ("api-build", "own-tests-catch-a-stub", "tests/test_statuses.py", IDLE_TESTS, "20 passed"),
     ("research-synthesis", "evidence", "evidence.csv", swap("C1,refuted,S2", "C1,supported,S1"), "wrong for: C1"),

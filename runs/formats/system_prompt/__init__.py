@@ -1,9 +1,7 @@
 """The system prompt. Its own texts are in no snapshot, so no edit to an agent can change them."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
-from importlib.resources import files
-from string import Template
+from functools import partial
 
 from runs.core.agents import AgentState
 from runs.core.batteries import Task
@@ -14,19 +12,13 @@ from runs.core.limits import Limits, resolve_limits
 from runs.core.text import count, listing
 from runs.core.values import show_duration
 from runs.formats.edits import without_front_matter
+from runs.formats.prompt_files import fill
 
 # Memories and lessons only grow, so those past this are named and not shown.
 MEMORY_CHARACTERS = 24_000
 SHOWN_CHARACTERS = 2_000
 
-
-@cache
-def _template(name: str) -> Template:
-    return Template(files(__name__).joinpath(f"{name}.md").read_text(encoding="utf-8").strip())
-
-
-def _text(template: str, /, **values: object) -> str:
-    return _template(template).substitute(values)
+_text = partial(fill, __name__)
 
 
 def system_prompt(

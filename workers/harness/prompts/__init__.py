@@ -1,14 +1,7 @@
 """What the harness says to a model in the course of a session."""
 
-from functools import cache
-from importlib.resources import files
-from string import Template
+from functools import partial
 
+from runs.formats.prompt_files import fill
 
-@cache
-def _template(name: str) -> Template:
-    return Template(files(__name__).joinpath(f"{name}.md").read_text(encoding="utf-8").strip())
-
-
-def prompt(template: str, /, **values: object) -> str:
-    return _template(template).substitute(values)
+prompt = partial(fill, __name__)
