@@ -12,7 +12,7 @@ demo: install
 	@exec $(BIN)/tackroom demo --stop-with-parent $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest --numprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 # mypy and Django load the settings, which would otherwise create the real data folder.
 lint: export TACKROOM_HOME := $(abspath $(VENV))/lint-data
