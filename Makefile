@@ -11,8 +11,9 @@ install: $(VENV)/.installed
 demo: install
 	@exec $(BIN)/tackroom demo --stop-with-parent $(ARGS)
 
+# The tests start hundreds of commands, and each would otherwise compile the source again.
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/python -m pytest --numprocesses 4 --dist worksteal $(ARGS)
 
 # mypy and Django load the settings, which would otherwise create the real data folder.
 lint: export TACKROOM_HOME := $(abspath $(VENV))/lint-data
