@@ -7,6 +7,7 @@ from statistics import fmean
 
 from runs.core import batteries
 from runs.core.limits import resolve_limits
+from runs.core.scores import SCORED
 from runs.core.text import count
 from runs.core.usage import Tally, show_dollars
 from runs.models import Revision, Trial
@@ -37,11 +38,7 @@ def estimate(battery: str, tasks: Sequence[batteries.Task], head: Revision, mode
         run__version__battery__name=battery, run__model_name=model or settings.models.strong or ""
     )
     used: defaultdict[str, list[Tally]] = defaultdict(list)
-    rows = (
-        earlier.filter(graded_status__in=["pass", "fail"])
-        .select_related("task")
-        .defer("task__spec", "limits", "delegation")
-    )
+    rows = earlier.filter(graded_status__in=SCORED).select_related("task").defer("task__spec", "limits", "delegation")
     for trial in rows.order_by("-id")[:TRIALS_LOOKED_AT]:
         used[trial.task.key].append(trial.usage)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from runs.core import events as ev
 from runs.core.gates import GateOutcome
+from runs.core.scores import SCORED
 from runs.core.text import count, shorten
 from runs.models import Finding, Trial
 from runs.queries.traces import full_trace
@@ -26,7 +27,7 @@ def recurrence_of(trials: Sequence[Trial]) -> list[str]:
         revision__agent=trials[0].revision.agent_id,
         run__pairing=None,
         run__probe=None,
-        graded_status__in=["pass", "fail"],
+        graded_status__in=SCORED,
     )
     recent = list(scored.order_by("-id").values_list("id", "task__key", "graded_status")[:TRIALS_COUNTED])
     lines = []

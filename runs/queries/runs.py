@@ -6,6 +6,7 @@ from typing import Any
 from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
 
 from runs.core.findings import GRAVEST
+from runs.core.scores import SCORED
 from runs.models import Attempt, Finding, Run, Trial
 
 _BY_USAGE = {"tokens": (F("input_tokens") + F("output_tokens")).desc(), "cost": F("cost_nano_usd").desc()}
@@ -61,7 +62,7 @@ def track_scores(run: Run) -> list[TrackScore]:
         .annotate(
             trials=Count("id"),
             passed=Count("id", filter=Q(status="pass")),
-            scored=Count("id", filter=Q(status__in=["pass", "fail"])),
+            scored=Count("id", filter=Q(status__in=SCORED)),
             errors=Count("id", filter=Q(status="error")),
         )
     )

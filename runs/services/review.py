@@ -12,7 +12,7 @@ from runs.formats.edits import check_edits
 from runs.models import Decision, Proposal, Revision
 from runs.queries.agents import tree_of
 from runs.queries.comparison import compare_runs
-from runs.queries.proposals import is_out_of_date, proofs_of, rebased
+from runs.queries.proposals import is_out_of_date, proofs_of
 from runs.services.corrections import checked_reason
 from runs.services.revisions import Change, change_agent, locked, mark_if_stale
 from runs.services.storage import FileStore
@@ -92,8 +92,7 @@ def _require_undecided(proposal: Proposal) -> None:
 
 def _edits_now(proposal: Proposal, head: Revision) -> Edits:
     _require_undecided(proposal)
-    mark_if_stale(proposal, head)
-    now = rebased(proposal, head)
+    now = mark_if_stale(proposal, head)
     if proposal.status == Proposal.Status.STALE:
         cause = (
             f"the same lines of {listing(now.conflicts)} have changed" if now.conflicts else "the agent has it already"

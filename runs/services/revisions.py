@@ -16,7 +16,7 @@ from django.db import transaction
 
 from runs.core.entries import SETTINGS_FILE, is_memory
 from runs.core.errors import BadInput, Refused
-from runs.core.merge import rebase
+from runs.core.merge import Rebased, rebase
 from runs.core.refinement import outside_edit_flags
 from runs.core.text import listing
 from runs.core.trees import Tree, changes, put_tree, read_text
@@ -145,11 +145,12 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
     return revision
 
 
-def mark_if_stale(proposal: Proposal, head: Revision) -> None:
+def mark_if_stale(proposal: Proposal, head: Revision) -> Rebased:
     """A stale one is pending again if what was in its way has been undone."""
     now = rebased(proposal, head)
     proposal.status = Proposal.Status.STALE if now.conflicts or now.is_empty else Proposal.Status.PENDING
     proposal.save(update_fields=["status"])
+    return now
 
 
 def _carry_through(agent: Agent, write: PendingWrite) -> None:
