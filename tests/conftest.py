@@ -9,6 +9,7 @@ from runs.core.errors import AttemptError
 from tests.support.endpoint import Endpoint
 from tests.support.installation import Installation, fresh_database
 from tests.support.player import Player
+from tests.support.samples import SAMPLES
 from workers.sandbox.policy import Policy, Tier
 from workers.sandbox.requirements import prepare_python
 from workers.sandbox.selftest import find_tier, prove
@@ -26,6 +27,17 @@ def pytest_configure():
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="Fail a test that would be skipped.")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not SAMPLES.is_dir():
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("samples")])
+        items[:] = [item for item in items if not item.get_closest_marker("samples")]
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not SAMPLES.is_dir():
+        terminalreporter.write_line(f"Tests of other harnesses' recordings were left out: there is no {SAMPLES}.")
 
 
 @pytest.hookimpl(wrapper=True)
