@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter
 
@@ -93,6 +93,14 @@ class CallFailed(ModelCall):
     retry_seconds: float | None = None
 
 
+class SideCall(ModelCall):
+    """A call that an outside harness made beside its conversation, such as for a summary."""
+
+    kind: Literal["side-call"] = "side-call"
+    # What it was for.
+    text: Text
+
+
 class ToolResult(Frozen):
     kind: Literal["tool-result"] = "tool-result"
     call_id: Text
@@ -145,10 +153,11 @@ class Woke(Frozen):
 
 class Compacted(Frozen):
     kind: Literal["compacted"] = "compacted"
-    cause: Literal["near-limit", "overflow", "asked"]
+    # None where an outside harness does not say.
+    cause: Literal["near-limit", "overflow", "asked"] | None
     tokens_before: int
     # An estimate, until the next call measures it.
-    tokens_after: int
+    tokens_after: int | None
     text: Text
 
 
@@ -187,6 +196,8 @@ class Refined(Frozen):
     kind: Literal["refined"] = "refined"
     by: Literal["planner", "agent"]
     is_global: bool = True
+    # An outside harness's id for edits that it applied itself. These are history, and no proposal.
+    recorded_as: Text = ""
     summary: Text
     rationale: Text = ""
     expected_outcome: Text = ""
@@ -206,6 +217,7 @@ Body = (
     | Prompt
     | Reply
     | CallFailed
+    | SideCall
     | ToolResult
     | LimitReached
     | Notice
@@ -229,6 +241,14 @@ class Event(Frozen):
     session: str
     at: datetime
     body: Annotated[Body, Field(discriminator="kind")]
+
+
+class Timed(NamedTuple):
+    """An event that has no number yet."""
+
+    at: datetime
+    session: str
+    body: Body
 
 
 Emit = Callable[[str, Body], None]

@@ -73,14 +73,15 @@ def _describe(trace: Trace, thread: Thread, event: ev.Event) -> tuple[Kind, str]
             receiver = trace.threads[to]
             return "follow-up" if receiver.parent is thread else "message", f"To {receiver.name}: {one_line(text, 200)}"
         case ev.Parked(cause=cause, children=children):
-            how = "Called rlm.wait for" if cause == "wait" else "Ended its turn, and was parked to wait for"
+            how = "Called rlm.wait for" if cause == "wait" else "Ended its turn, leaving it to the harness to wait for"
             return "parked", f"{how} {listing(trace.threads[key].name for key in children)}."
         case ev.Woke():
             return "woke", "Went on."
         case ev.SessionResumed():
             return "resumed", "A message woke it."
         case ev.SessionEnded(outcome=outcome, reason=reason) if thread.parent:
-            has_replied = any(reply.number < event.number for reply in thread.replies)
+            # An outside harness records a message when it arrives, which can be after its sender has ended.
+            has_replied = any(reply.number < event.number or event is thread.end for reply in thread.replies)
             return (
                 "ended",
                 f"{outcome.capitalize()}, {'having' if has_replied else 'without having'} replied. {reason}".strip(),

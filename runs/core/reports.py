@@ -27,7 +27,7 @@ class Spending(Frozen):
 
     @classmethod
     def of(cls, tally: Tally, /, **fields: object) -> Self:
-        return cls.model_validate({"usage": tally.as_json(), "usage_is_lower_bound": bool(tally.cut_calls), **fields})
+        return cls.model_validate({"usage": tally.as_json(), "usage_is_lower_bound": tally.is_lower_bound, **fields})
 
 
 class GateReport(Frozen):

@@ -25,9 +25,13 @@ class Tally:
     reasoning_tokens: int = 0
     cost_nano_usd: int = 0
     calls_without_tokens: int = 0
+    # Some outside harnesses report only one of the two.
+    calls_without_input: int = 0
+    calls_without_output: int = 0
     calls_without_cached: int = 0
     calls_without_cost: int = 0
-    # Sent but never answered. The provider may have charged for these, so they make the totals lower bounds.
+    # Sent but never answered, or left out of an imported record. They may have been charged for, so they make the
+    # totals lower bounds.
     cut_calls: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
@@ -38,18 +42,24 @@ class Tally:
         return bool(self.calls_without_tokens or (self.cut_calls and not self.calls))
 
     @property
+    def is_lower_bound(self) -> bool:
+        return bool(self.cut_calls) or any(
+            0 < n < self.calls for n in (self.calls_without_input, self.calls_without_output)
+        )
+
+    @property
     def input(self) -> int | None:
         """Includes cached tokens."""
-        return None if self._unknown else self.input_tokens
+        return None if self._unknown or 0 < self.calls == self.calls_without_input else self.input_tokens
 
     @property
     def output(self) -> int | None:
         """Includes reasoning tokens."""
-        return None if self._unknown else self.output_tokens
+        return None if self._unknown or 0 < self.calls == self.calls_without_output else self.output_tokens
 
     @property
     def tokens(self) -> int | None:
-        return None if self._unknown else self.input_tokens + self.output_tokens
+        return None if self.input is None or self.output is None else self.input_tokens + self.output_tokens
 
     @property
     def cached(self) -> int | None:
@@ -69,6 +79,35 @@ class Tally:
 
 
 TALLY_FIELDS = tuple(field.name for field in fields(Tally))
+# A call that is known to have been made, and of which nothing else is known.
+UNMETERED = Tally(cut_calls=1)
+
+
+def one_call(
+    input: int | None,
+    cached: int | None,
+    output: int | None,
+    cost_usd: float | None,
+    cache_write: int | None = None,
+    reasoning: int | None = None,
+) -> Tally:
+    """From another program's figures. None is unknown."""
+    cost_usd = cost_usd if cost_usd is not None and 0 <= cost_usd < 10**6 else None
+    if input is None and output is None and cost_usd is None:
+        return UNMETERED
+    return Tally(
+        calls=1,
+        input_tokens=input or 0,
+        cached_tokens=cached or 0,
+        cache_write_tokens=cache_write or 0,
+        output_tokens=output or 0,
+        reasoning_tokens=reasoning or 0,
+        cost_nano_usd=round((cost_usd or 0) * NANO),
+        calls_without_input=int(input is None),
+        calls_without_output=int(output is None),
+        calls_without_cached=int(cached is None),
+        calls_without_cost=int(cost_usd is None),
+    )
 
 
 def show_dollars(amount: float) -> str:
@@ -88,4 +127,4 @@ def show_tokens(usage: Tally) -> str:
 
 
 def _at_least(usage: Tally) -> str:
-    return "≥" if usage.cut_calls else ""
+    return "≥" if usage.is_lower_bound else ""

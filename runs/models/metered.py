@@ -14,6 +14,8 @@ class Metered(models.Model):
     reasoning_tokens = models.BigIntegerField(default=0)
     cost_nano_usd = models.BigIntegerField(default=0)
     calls_without_tokens = models.BigIntegerField(default=0)
+    calls_without_input = models.BigIntegerField(default=0)
+    calls_without_output = models.BigIntegerField(default=0)
     calls_without_cached = models.BigIntegerField(default=0)
     calls_without_cost = models.BigIntegerField(default=0)
     cut_calls = models.BigIntegerField(default=0)

@@ -50,7 +50,7 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     Event.objects.bulk_create(rows)
     ModelCall.objects.bulk_create(calls)
     for row, event in zip(rows, batch, strict=True):
-        if isinstance(event.body, events.Refined) and event.body.is_global:
+        if isinstance(event.body, events.Refined) and event.body.is_global and not event.body.recorded_as:
             propose_from_event(attempt, row)
     for key in {event.session for event in batch}:
         sessions[key].save(update_fields=_SESSION_PROGRESS)
