@@ -15,6 +15,8 @@ from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.text import count, listing
 from runs.core.traces import Trace
 from runs.core.trees import Store, Tree, put_tree, read_tree, shown_path
+from workers.drivers.agent import DrivenAgent
+from workers.drivers.preparing import prepare
 from workers.gates.grading import Grading
 from workers.gateway.access import Access
 from workers.gateway.budget import Budget, LimitHit
@@ -42,7 +44,7 @@ class Attempt:
     record: Callable[[str, Body], Event]
     result: AttemptResult = field(default_factory=AttemptResult)
     _trace: Trace = field(default_factory=Trace)
-    _agent: Agent | None = None
+    _agent: Agent | DrivenAgent | None = None
 
     async def run(self) -> AttemptResult:
         """Every failure becomes the result. Only cancellation is raised."""
@@ -129,10 +131,14 @@ class Attempt:
         self.result.status = "unscored"
 
     async def _run_agent(self, policy: Policy, start: Tree) -> Ending:
-        budget, try_gates = Budget(self.assignment.limits), partial(self._try_gates, policy, start)
+        try_gates, program = partial(self._try_gates, policy, start), None
+        if self.assignment.agent.settings.harness != "builtin":
+            program, policy = await prepare(self.assignment, policy, self.bench.data_folder, self.access.worker)
+        budget = Budget(self.assignment.limits)
         async with aclosing(Gateway(self.access, budget, self.shared_slot, self._emit)) as gateway:
             entries = Entries(self.assignment.agent.texts, policy.library)
-            self._agent = Agent(Setting(self.assignment, gateway, policy, self.store, self._emit, entries, try_gates))
+            setting = Setting(self.assignment, gateway, policy, self.store, self._emit, entries, try_gates)
+            self._agent = DrivenAgent(setting, program) if program else Agent(setting)
             try:
                 ending = await self._agent.run()
             finally:

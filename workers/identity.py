@@ -1,12 +1,14 @@
 """What a worker started from this process would be able to reach."""
 
 import os
+import shutil
 import socket
 
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
 from runs.formats.endpoints import read_endpoints
+from runs.formats.programs import NAMES
 from workers.gateway.access import Access
 
 _SHAPING_VARIABLES = ("TACKROOM_SANDBOX", "PIP_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
@@ -18,7 +20,8 @@ def local_access() -> Access:
 
 
 def profile_of(access: Access) -> str:
-    """Equal only for processes with the same endpoints and keys. So a mended key never meets the old worker."""
+    """Equal only for processes with the same endpoints, keys and harnesses. So a mended key meets no old worker."""
     variables = sorted(item for item in os.environ.items() if item[0].upper().startswith(_SHAPING_VARIABLES))
-    facts = repr((sorted(access.endpoints.items()), sorted(access.keys.items()), variables))
+    programs = [shutil.which(name) for name in ("node", *NAMES.values())]
+    facts = repr((sorted(access.endpoints.items()), sorted(access.keys.items()), variables, programs))
     return salted_hmac("worker profile", facts, algorithm="sha256").hexdigest()[:32]

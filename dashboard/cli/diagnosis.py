@@ -2,14 +2,18 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from django.conf import settings
 from django.db import DatabaseError, connection
 
+from runs.core.agents import AgentSettings
 from runs.core.errors import BadInput, Refused, RunFault
 from runs.core.text import count, one_line
 from runs.formats.endpoints import is_set_up
+from runs.formats.programs import NAMES, find_program
+from runs.models import Agent
 from runs.queries.runs import open_runs
 from runs.queries.workers import live_workers
 from runs.services.broker import broker_problem
@@ -31,7 +35,7 @@ class Check:
 def diagnose() -> list[Check]:
     database = _database()
     workers = _workers() if database.status == "ok" else Check("workers", "problem", "Unknown without the database.")
-    return [database, _broker(), workers, _sandbox(), *_endpoints()]
+    return [database, _broker(), workers, _sandbox(), *_harnesses(database.status == "ok"), *_endpoints()]
 
 
 def _database() -> Check:
@@ -65,8 +69,29 @@ def _sandbox() -> Check:
             tier = asyncio.run(Workbench(settings.DATA_FOLDER, folder).tier())
         except RunFault as error:
             return Check("sandbox", "problem", str(error))
-    lacks = "" if tier.has_loopback else " Tasks with hosts or loopback need bubblewrap."
+    lacks = "" if tier.has_loopback else " Outside harnesses, and tasks with hosts or loopback, need bubblewrap."
     return Check("sandbox", "ok", f"{tier.name}, and its self-test passed.{lacks}")
+
+
+def _harnesses(has_database: bool) -> list[Check]:
+    """A missing program is a problem only for an agent that needs it."""
+    agents = Agent.objects.exclude(folder="").order_by("name") if has_database else Agent.objects.none()
+    linked = [(agent, agent.head.snapshot.agent_settings) for agent in agents]
+    checks = [
+        _harness(f"harness of {agent.name}", chosen, Path(agent.folder), "problem")
+        for agent, chosen in linked
+        if chosen.harness != "builtin"
+    ]
+    unused = sorted(NAMES.keys() - {chosen.harness for _, chosen in linked})
+    return checks + [_harness(f"harness {name}", AgentSettings(harness=name), Path(), "unused") for name in unused]
+
+
+def _harness(name: str, chosen: AgentSettings, folder: Path, if_missing: Literal["problem", "unused"]) -> Check:
+    try:
+        program = find_program(chosen, folder, settings.DATA_FOLDER)
+    except BadInput as error:
+        return Check(name, if_missing, str(error))
+    return Check(name, "ok", f"{program.label}, {program.package or program.command[0]}")
 
 
 def _endpoints() -> list[Check]:

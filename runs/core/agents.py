@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Self
+
+from pydantic import model_validator
 
 from runs.core.delegation import DelegationChoices
 from runs.core.endpoints import ModelSettings
 from runs.core.limits import LimitChoices
+from runs.core.programs import CommandLine, Harness, ProgramSettings
 from runs.core.refinement import ReviewPolicies
 from runs.core.values import AnyCase, Frozen, Label, Seconds
 
@@ -26,13 +29,23 @@ class HeartbeatSettings(Frozen):
 
 
 class AgentSettings(Frozen):
-    harness: Annotated[Literal["builtin"], AnyCase] = "builtin"
+    harness: Annotated[Harness, AnyCase] = "builtin"
+    command: CommandLine = ()
+    program: ProgramSettings = ProgramSettings()
     models: ModelTiers = ModelTiers()
     model_settings: ModelSettings = ModelSettings()
     limits: LimitChoices = LimitChoices()
     subagents: DelegationChoices = DelegationChoices()
     review: ReviewPolicies = ReviewPolicies()
     heartbeat: HeartbeatSettings = HeartbeatSettings()
+
+    @model_validator(mode="after")
+    def _fit_the_harness(self) -> Self:
+        if self.harness == "command" and not self.command:
+            raise ValueError('harness = "command" needs the key "command", such as command = "python ./agent.py"')
+        if self.harness == "builtin" and (self.command or self.program != ProgramSettings()):
+            raise ValueError('"command" and [program] need harness = "command", "prime" or "pi"')
+        return self
 
 
 @dataclass(frozen=True)

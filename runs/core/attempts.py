@@ -48,6 +48,9 @@ class Assignment:
     takes_proposals: bool = False
     # What people have rejected for this agent and why, for its planner.
     rejections: tuple[str, ...] = ()
+    # For an outside harness: the version that the run records, and where its agent.toml's relative paths start.
+    harness: str = ""
+    agent_folder: str = ""
 
 
 @dataclass(frozen=True)

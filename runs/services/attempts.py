@@ -61,6 +61,8 @@ def load_assignment(*, claim: Claim) -> Assignment:
         delegation=Delegation.model_validate(trial.delegation),
         tiers=trial.run.tier_choices,
         regrading=load_regrading(attempt) if attempt.rescore_id else None,
+        harness=trial.run.harness,
+        agent_folder=trial.revision.agent.folder,
         takes_proposals=bool(trial.revision.agent.folder),
         rejections=rejections_of(trial.revision.agent_id) if trial.revision.agent.folder else (),
     )

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import metadata
 from itertools import product
 
 from django.conf import settings
@@ -22,6 +21,7 @@ from runs.services import ledger
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
 from runs.services.dispatch import offer_work
+from runs.services.harnesses import built_in_label, check_tasks, harness_label
 
 DEFAULT_PARALLEL = 4
 MAX_PARALLEL = 500
@@ -48,6 +48,7 @@ class Setup:
     revision: Revision
     model: ModelChoice
     tiers: dict[str, ModelChoice]
+    harness: str
 
 
 def launch_from_page(started_by: str) -> Launch:
@@ -71,6 +72,8 @@ def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[L
     plans = [
         ({task.id for task in chosen_tasks(definitions, launch)}, choose_setup(launch), launch) for launch in launches
     ]
+    for keys, setup, _ in plans:
+        check_tasks(setup.revision, (task for task in definitions if task.id in keys))
     version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
     tasks = list(version.tasks.all())
     return [
@@ -78,11 +81,14 @@ def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[L
     ]
 
 
-def choose_setup(launch: Launch) -> Setup:
-    return setup_for(scan_agent(name=launch.agent), launch)
+def choose_setup(launch: Launch, only_plans: bool = False) -> Setup:
+    """The planner is ours, so it needs no outside harness."""
+    return setup_for(scan_agent(name=launch.agent), launch, only_plans=only_plans)
 
 
-def setup_for(revision: Revision, launch: Launch, urls: Mapping[str, str] | None = None) -> Setup:
+def setup_for(
+    revision: Revision, launch: Launch, urls: Mapping[str, str] | None = None, only_plans: bool = False
+) -> Setup:
     """`urls` stand in for those that this process has for the endpoints of these names."""
     agent, endpoints = revision.snapshot.agent_settings, dict(read_endpoints(settings.DATA_FOLDER, os.environ))
     for name, url in (urls or {}).items():
@@ -92,7 +98,8 @@ def setup_for(revision: Revision, launch: Launch, urls: Mapping[str, str] | None
         raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
     model = choose_model(selector, endpoints).with_settings(agent.model_settings).with_settings(launch.model_settings)
     tiers = {"mid": agent.models.mid, "light": agent.models.light}
-    return Setup(revision, model, {tier: choose_model(name, endpoints) for tier, name in tiers.items() if name})
+    chosen = {tier: choose_model(name, endpoints) for tier, name in tiers.items() if name}
+    return Setup(revision, model, chosen, built_in_label() if only_plans else harness_label(revision))
 
 
 def start_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, launch: Launch) -> Run:
@@ -105,10 +112,11 @@ def start_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, laun
 
 def create_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, launch: Launch) -> Run:
     """Its trials wait until they are released."""
+    check_tasks(setup.revision, (task.definition for task in tasks))
     run = Run.objects.create(
         version=version,
         revision=setup.revision,
-        harness=f"{setup.revision.snapshot.agent_settings.harness} {metadata.version('tackroom')}",
+        harness=setup.harness,
         model_name=str(setup.model),
         model=setup.model.model_dump(mode="json"),
         tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},

@@ -37,7 +37,7 @@ def start_refinement(*, trials: Sequence[Trial], launch: Launch, instructions: s
     if any(trial.is_open or trial.task.definition.refines for trial in trials):
         raise Refused("Only an agent's trial that has ended can be refined from.")
     launch = replace(launch, agent=first.revision.agent.name, model=launch.model or first.run.model_name, parallel=1)
-    setup = choose_setup(launch)
+    setup = choose_setup(launch, only_plans=True)
     if launch.model == first.run.model_name:
         setup = replace(setup, model=setup.model.with_settings(first.run.model_choice.settings))
     numbers = tuple(trial.pk for trial in trials)

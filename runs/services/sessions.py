@@ -56,6 +56,8 @@ def instruct(*, session: Session, action: Action, author: str, text: str = "") -
         live = Session.objects.filter(outcome="running", attempt__state=Attempt.State.RUNNING)
         if not run.is_open or not live.filter(pk=session.pk).exists():
             raise Refused(f"The session {one_line(session.name)} has ended, so nothing was sent.")
+        if not run.harness.startswith("builtin") and (session.parent_id or action.startswith("cancel")):
+            raise Refused("An outside harness runs its own subagents. Write to the main session, or cancel the run.")
         if action == "cancel" and session.parent_id is None:
             raise Refused("That is the main session. Cancel its run instead.")
         if action == "end" and (session.parent_id or not run.is_session):

@@ -1,4 +1,5 @@
 import json
+import re
 import textwrap
 
 from workers.scripted import Part, Script, ScriptedEndpoint, Step
@@ -25,12 +26,12 @@ class Endpoint(ScriptedEndpoint):
         self._told.append((words, Part(when=when, step=tuple(Step(code=code) for code in cells))))
 
     def _next_step(self, messages):
-        if "You plan refinements" in str(messages[0]["content"]):
+        if re.search("You plan refinements|You are Prime Agent's /refine", str(messages[0]["content"])):
             return Step(say=self.plans.pop(0))
         for words, part in self._told:
             if words in str(messages[0]["content"]) and part.when in str(messages[1]["content"]):
                 return Script(part=(part,)).next_step(messages)
-        if "You summarise" in str(messages[0]["content"]):
+        if re.search("You summarise|You are a context summarization", str(messages[0]["content"])):
             return Step(say="A summary.")
         when = next((when for when in self._parts if when in str(messages[1]["content"])), None)
         if when in self._queues:
@@ -56,6 +57,17 @@ class Endpoint(ScriptedEndpoint):
             if str(request["messages"][1]["content"]).startswith(when):
                 response = response or special()
         return response or super().respond(path, headers, request)
+
+    def completion(self, request, message, finish_reason="stop"):
+        """A cell goes to whichever tool the harness has for running code."""
+        offered = {tool["function"]["name"] for tool in request.get("tools", ())}
+        for function in (call["function"] for call in message.get("tool_calls", ())):
+            if function["name"] == "python" and "ipython" in offered:
+                function["name"] = "ipython"
+            elif function["name"] == "python" and "bash" in offered:
+                command = json.loads(function["arguments"])["code"]
+                function |= {"name": "bash", "arguments": json.dumps({"command": command})}
+        return super().completion(request, message, finish_reason)
 
     def says(self, message, finish_reason="stop"):
         self.upcoming.append(lambda request: self.completion(request, {"role": "assistant", **message}, finish_reason))

@@ -67,6 +67,7 @@ class Player:
         self.model_name, self.model_settings = "test", ModelSettings()
         self.shared_slot = lambda url, limit: nullcontext()
         self.tiers, self.on_event = {}, lambda event: None
+        self.sandboxed, self.attempt = True, None
         bench.work_folder.mkdir()
 
     async def play(self, *steps, gate='file = "done.txt"', keys="", files=None, battery=None, in_order=False):
@@ -82,10 +83,11 @@ class Player:
             self.agent,
             model,
             resolve_limits(first),
-            True,
-            resolve_delegation(first.subagents),
+            self.sandboxed,
+            resolve_delegation(self.agent.settings.subagents, first.subagents),
             self.tiers,
             takes_proposals=True,
+            agent_folder=str(self.folder),
         )
         access, trace = Access("tester", endpoints, {"local": self.key}), Trace()
 
@@ -95,5 +97,5 @@ class Player:
             return trace.events[-1]
 
         store = ThrowawayStore(source.files, self.bench.work_folder)
-        attempt = Attempt(assignment, self.bench, access, store, self.shared_slot, record)
-        return Played(await attempt.run(), trace, store)
+        self.attempt = Attempt(assignment, self.bench, access, store, self.shared_slot, record)
+        return Played(await self.attempt.run(), trace, store)

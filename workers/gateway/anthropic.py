@@ -17,6 +17,7 @@ from workers.gateway.messages import (
     ToolOutput,
     User,
     Wire,
+    arguments_object,
     given,
 )
 
@@ -66,7 +67,7 @@ def encode(model: ModelChoice, request: Request, key: str) -> HttpCall:
     body = given(
         model=model.name,
         max_tokens=settings.max_output_tokens,
-        system=[{"type": "text", "text": request.system, **_CACHED}],
+        system=[{"type": "text", "text": request.system, **_CACHED}] if request.system else None,
         messages=messages,
         tools=tools or None,
         temperature=settings.temperature,
@@ -91,6 +92,11 @@ def _blocks(message: Message) -> list[Json]:
         return [{"type": "tool_result", **result}]
     blocks: list[Json] = message.carried["content"]
     return blocks
+
+
+def carry(text: str, calls: tuple[ToolCall, ...]) -> Json:
+    uses = [{"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call)} for call in calls]
+    return {"content": [{"type": "text", "text": text}, *uses] if text.strip() else uses}
 
 
 def decode(model: ModelChoice, data: Any) -> Answer:

@@ -24,6 +24,7 @@ from workers.gateway.messages import (
     arguments_object,
     bearer,
     given,
+    system_messages,
 )
 
 # OpenRouter caches these vendors' prompts only where a message is marked.
@@ -95,7 +96,7 @@ class _Response(Wire):
 
 def encode(model: ModelChoice, request: Request, key: str) -> HttpCall:
     settings = model.settings
-    messages = [{"role": "system", "content": request.system}, *map(_message, request.messages)]
+    messages = [*system_messages(request), *map(_message, request.messages)]
     if model.api == "openrouter" and model.name.startswith(_MARKED_CACHING):
         for message in (messages[0], messages[-1]):
             message["content"] = [{"type": "text", "text": message["content"], "cache_control": {"type": "ephemeral"}}]
@@ -110,7 +111,7 @@ def encode(model: ModelChoice, request: Request, key: str) -> HttpCall:
     )
     if effort := settings.reasoning_effort:
         body |= {"reasoning": {"effort": effort}} if model.api == "openrouter" else {"reasoning_effort": effort}
-    return HttpCall("/chat/completions", bearer(key), body)
+    return HttpCall("/chat/completions", bearer(key), request.options | body)
 
 
 def _message(message: Message) -> Json:
@@ -119,6 +120,11 @@ def _message(message: Message) -> Json:
     if isinstance(message, ToolOutput):
         return {"role": "tool", "tool_call_id": message.call.id, "content": message.text}
     return {"role": "assistant", "content": message.text, **message.carried}
+
+
+def carry(text: str, calls: tuple[ToolCall, ...]) -> Json:
+    """What `decode` would have carried, for a reply that did not come from this provider."""
+    return given(tool_calls=[_echo(call, Call()) for call in calls] or None)
 
 
 def decode(model: ModelChoice, data: Any) -> Answer:

@@ -64,6 +64,7 @@ class TreeClock:
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._clocks: dict[str, Clock] = {}
+        self._errands: dict[str, list[Clock]] = {}
         self._deadlines: dict[asyncio.Timeout, tuple[float, Clock | None]] = {}
 
     @property
@@ -79,6 +80,18 @@ class TreeClock:
         if session not in self._clocks:
             self._clocks[session] = Clock(start_seconds, self._reschedule)
         return self._clocks[session]
+
+    @contextmanager
+    def errand(self, session: str, of: str) -> Iterator[None]:
+        """A clock that lasts for one piece of work. While a session has errands, it keeps level with the furthest."""
+        waiter, errands = self.of(of), self._errands.setdefault(of, [])
+        errands.append(self.of(session, waiter.seconds))
+        waiter.follow(tuple(errands))
+        try:
+            yield
+        finally:
+            errands.remove(self._clocks.pop(session))
+            waiter.follow(tuple(errands))
 
     @asynccontextmanager
     async def limit(self, due_seconds: float, clock: Clock | None = None) -> AsyncIterator[None]:

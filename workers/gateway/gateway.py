@@ -31,7 +31,7 @@ MAX_RESPONSE_BYTES = 32 * 2**20
 FIRST_BACKOFF_SECONDS, MAX_BACKOFF_SECONDS = 0.5, 30
 BYTES_PER_TOKEN = 4
 LATE_ANSWER_SECONDS = 5
-_DIALECTS = {"openai": chat_completions, "openrouter": chat_completions, "anthropic": anthropic, "ollama": ollama}
+DIALECTS = {"openai": chat_completions, "openrouter": chat_completions, "anthropic": anthropic, "ollama": ollama}
 
 # Holds one of an endpoint's slots, given its URL and how many it has, against every other trial.
 SharedSlot = Callable[[str, int], AbstractAsyncContextManager[None]]
@@ -44,6 +44,7 @@ class _Call:
     purpose: Purpose
     endpoint: Endpoint
     clock: Clock
+    emit: Emit
     # Time lost to other trials and to back-off, which the endpoint's max_wait caps.
     waited_seconds: float = 0
     queue_seconds: float = 0
@@ -86,9 +87,15 @@ class Gateway:
         await asyncio.gather(*self._calls, return_exceptions=True)
         await self._client.aclose()
 
-    async def call(self, session: str, model: ModelChoice, request: Request, purpose: Purpose = "work") -> Answer:
-        """Raises LimitHit, ContextOverflow, or an AttemptError that says what the provider did."""
-        call = _Call(session, model, purpose, self.access.endpoint_for(model), self.budget.clock.of(session))
+    async def call(
+        self, session: str, model: ModelChoice, request: Request, purpose: Purpose = "work", emit: Emit | None = None
+    ) -> Answer:
+        """Raises LimitHit, ContextOverflow, or an AttemptError that says what the provider did.
+
+        With `emit`, this call's events go there, for a caller that learns only later whose call it was.
+        """
+        endpoint, clock = self.access.endpoint_for(model), self.budget.clock.of(session)
+        call = _Call(session, model, purpose, endpoint, clock, emit or self._emit)
         failures = 0
         for number in itertools.count():
             try:
@@ -161,7 +168,7 @@ class Gateway:
             yield
 
     async def _exchange(self, call: _Call, request: Request) -> tuple[Answer, Tally]:
-        model, dialect = call.model, _DIALECTS[call.model.api]
+        model, dialect = call.model, DIALECTS[call.model.api]
         http = dialect.encode(model, request, self.access.keys[model.endpoint])
         body = json.dumps(http.body).encode()
         response, text = await self._post(call, http.path, http.headers, body)
@@ -224,7 +231,7 @@ class Gateway:
 
     def _record_failure(self, call: _Call, message: str, usage: Tally, retry_seconds: float | None = None) -> None:
         timing = {"seconds": call.seconds, "queue_seconds": call.queue_seconds, "retry_seconds": retry_seconds}
-        self._emit(
+        call.emit(
             call.session,
             CallFailed(model=str(call.model), purpose=call.purpose, usage=usage, message=message, **timing),
         )
@@ -243,7 +250,7 @@ class Gateway:
             tool_calls=answer.message.tool_calls,
             cut_short=answer.cut_short,
         )
-        return self._emit(call.session, reply)
+        return call.emit(call.session, reply)
 
 
 def _delay(call: _Call, fault: Fault, number: int, failures: int) -> float | None:

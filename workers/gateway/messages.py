@@ -50,6 +50,8 @@ class Request:
     system: str
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
+    # Further fields of a Chat Completions request, such as `stop`. The other APIs take none.
+    options: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,10 @@ def arguments_object(call: ToolCall) -> Json:
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def system_messages(request: Request) -> list[Json]:
+    return [{"role": "system", "content": request.system}] if request.system else []
 
 
 def bearer(key: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from runs.core.endpoints import ModelChoice
+from runs.core.events import ToolCall
 from runs.core.values import Count
 from workers.gateway.chat_completions import Call
 from workers.gateway.messages import (
@@ -19,6 +20,7 @@ from workers.gateway.messages import (
     arguments_object,
     bearer,
     given,
+    system_messages,
 )
 
 
@@ -41,7 +43,7 @@ def encode(model: ModelChoice, request: Request, key: str) -> HttpCall:
     settings = model.settings
     body = given(
         model=model.name,
-        messages=[{"role": "system", "content": request.system}, *map(_message, request.messages)],
+        messages=[*system_messages(request), *map(_message, request.messages)],
         tools=[tool.as_function() for tool in request.tools] or None,
         stream=False,
         truncate=False,
@@ -67,14 +69,18 @@ def _message(message: Message) -> Json:
     return {"role": "assistant", "content": message.text, **message.carried}
 
 
+def carry(text: str, calls: tuple[ToolCall, ...]) -> Json:
+    echoed = [{"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call)}} for call in calls]
+    return given(tool_calls=echoed or None)
+
+
 def decode(model: ModelChoice, data: Any) -> Answer:
     response = _Response.model_validate(data)
     said = response.message
     calls = tuple(call.as_tool_call() for call in said.tool_calls or ())
-    echoed = [{"id": call.id, "function": {"name": call.name, "arguments": arguments_object(call)}} for call in calls]
     prompt = response.prompt_eval_count
     return Answer(
-        message=Assistant(said.content, calls, given(thinking=said.thinking or None, tool_calls=echoed or None)),
+        message=Assistant(said.content, calls, given(thinking=said.thinking or None) | carry(said.content, calls)),
         reasoning=said.thinking,
         cut_short=response.done_reason == "length" or not response.done,
         tokens=Tokens(prompt, response.eval_count, response.prompt_eval_cached_count) if prompt else None,

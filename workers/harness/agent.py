@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runs.core.attempts import Instruction
@@ -94,7 +95,8 @@ class Agent:
     async def _within_limits(self) -> None:
         timeout_seconds = self._setting.assignment.limits.timeout
         tasks: list[asyncio.Future[Any]] = [
-            asyncio.create_task(job) for job in (self._work(), self._watch_disk(), self._dismissed.wait())
+            asyncio.create_task(job)
+            for job in (self._work(), watch_disk(self._setting.policy.area), self._dismissed.wait())
         ]
         try:
             async with self._setting.clock.limit(timeout_seconds):
@@ -163,8 +165,9 @@ class Agent:
     def _has_word_from_person(self) -> bool:
         return any(letter.source == "person" for letter in self._root.inbox)
 
-    async def _watch_disk(self) -> None:
-        while True:
-            await asyncio.sleep(DISK_CHECK_SECONDS)
-            if await asyncio.to_thread(disk_usage_bytes, self._setting.policy.area) > MAX_DISK_BYTES:
-                raise LimitHit("disk", f"The agent's files took more than {MAX_DISK_BYTES // 2**30} GiB of disk.")
+
+async def watch_disk(area: Path) -> None:
+    while True:
+        await asyncio.sleep(DISK_CHECK_SECONDS)
+        if await asyncio.to_thread(disk_usage_bytes, area) > MAX_DISK_BYTES:
+            raise LimitHit("disk", f"The agent's files took more than {MAX_DISK_BYTES // 2**30} GiB of disk.")

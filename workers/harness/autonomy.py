@@ -2,19 +2,16 @@
 
 from asyncio import to_thread
 
-from runs.core.events import GatesTried
-from runs.core.gates import FileGate, GateOutcome
-from runs.core.text import count, shorten
+from runs.core.gates import FileGate
 from workers.gates.files import check_file
-from workers.gateway.budget import LimitHit
 from workers.harness.family import Family
 from workers.harness.member import Letter
 from workers.harness.prompts import prompt
+from workers.harness.rounds import GateRounds
 from workers.sandbox.workspace import outline
 
 # Shares of the budget at which missing files are pointed out, looking this many calls ahead.
 REMIND_AT, CALLS_AHEAD = (0.6, 0.9), 2
-OUTPUT_HEAD, OUTPUT_TAIL = 1000, 3000
 
 
 class Autonomy:
@@ -22,7 +19,7 @@ class Autonomy:
         self._root, session = family.root, family.root.session
         self._session, self._setting = session, session.setting
         self._task = session.setting.assignment.task
-        self._rounds = 0
+        self._rounds = GateRounds(session.setting)
         self._marks = list(REMIND_AT)
         # Ahead of the reading of the inbox, through which the reminder goes.
         session.before_call.insert(0, self._point_out_missing_files)
@@ -30,27 +27,9 @@ class Autonomy:
 
     async def send_back_failures(self) -> bool:
         """Call it when the tree is quiet. True if the agent has been given failures to mend."""
-        with self._root.clock.paused():
-            outcomes = await self._setting.try_gates()
-        failed = [outcome for outcome in outcomes if outcome.status == "fail"]
-        passed = tuple(outcome.gate.name for outcome in outcomes if outcome.status == "pass")
-        self._session.emit(GatesTried(passed=passed, failed=tuple(outcome.gate.name for outcome in failed)))
-        # The agent can do nothing about a gate that cannot run.
-        if not failed or len(failed) + len(passed) < len(outcomes):
-            return False
-        most = self._setting.assignment.limits.max_rounds
-        if self._rounds >= most:
-            raise LimitHit("rounds", f"The gates still failed after going back to the agent {count(most, 'time')}.")
-        self._rounds += 1
-        failures = "\n\n".join(map(self._feedback, failed))
-        self._session.tell(prompt("gates_failed", round=self._rounds, most=most, failures=failures), "gates")
-        return True
-
-    def _feedback(self, outcome: GateOutcome) -> str:
-        if self._task.hides(outcome.gate):
-            return prompt("hidden_gate_failed", name=outcome.gate.name)
-        output = shorten(outcome.output, OUTPUT_HEAD, OUTPUT_TAIL) if not isinstance(outcome.gate, FileGate) else ""
-        return f'Gate "{outcome.gate.name}" ({outcome.gate.describe()}) failed. {outcome.reason}\n{output}'.strip()
+        if failures := await self._rounds.failures():
+            self._session.tell(failures, "gates")
+        return bool(failures)
 
     async def _point_out_missing_files(self) -> None:
         share = self._setting.gateway.budget.share_spent(self._session.context.tokens, CALLS_AHEAD)

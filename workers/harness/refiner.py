@@ -36,7 +36,7 @@ class Refiner:
             self._written |= {edit.path.lower(): edit for edit in edits}
             self.explain(why)
         else:
-            self._session.emit(Refined(by="agent", is_global=False, summary=_summary(edits), edits=tuple(edits)))
+            self._session.emit(Refined(by="agent", is_global=False, summary=summary_of(edits), edits=tuple(edits)))
 
     def explain(self, why: str) -> None:
         self._reasons = [*self._reasons, why][-10:] if why else self._reasons
@@ -63,7 +63,7 @@ class Refiner:
         self._written, self._reasons = {}, []
         if edits:
             self._proposals += 1
-            self._session.emit(Refined(by="agent", summary=_summary(edits), rationale=rationale, edits=edits))
+            self._session.emit(Refined(by="agent", summary=summary_of(edits), rationale=rationale, edits=edits))
 
     def _admit(self, is_global: bool) -> None:
         if is_global and not self._setting.assignment.takes_proposals:
@@ -72,5 +72,5 @@ class Refiner:
             raise Declined(f"A session may make {MAX_PROPOSALS} proposals.")
 
 
-def _summary(edits: list[FileEdit] | tuple[FileEdit, ...]) -> str:
+def summary_of(edits: list[FileEdit] | tuple[FileEdit, ...]) -> str:
     return listing(f"{'Delete' if edit.content is None else 'Write'} {edit.path}" for edit in edits)

@@ -14,7 +14,7 @@ from runs.core.trees import MAX_BYTES
 from workers.sandbox.seccomp import build_filter
 
 MAX_TASKS = 512
-PROXY_PORT = 3128
+PROXY_PORT, GATEWAY_PORT = 3128, 3129
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 # Not all of /usr or /etc: people keep projects in /usr/src, and root can read every secret in /etc.
@@ -52,6 +52,9 @@ class Policy:
     hosts: tuple[str, ...] = ()
     memory_mb: int = Limits().max_memory_mb
     read_only: bool = False
+    # For an outside harness: where it is installed, to be read at the same paths, and a folder for its own files.
+    installed: tuple[Path, ...] = ()
+    state: Path | None = None
 
     @property
     def scratch(self) -> Path:
@@ -71,6 +74,12 @@ class Policy:
     def search_path(self) -> str:
         return f"{self.python}/bin:{SYSTEM_PATH}"
 
+    @property
+    def direct_hosts(self) -> str:
+        """The names of the sandbox's own loopback, unless the task's hosts claim them for the machine's."""
+        listed = {rule.partition(":")[0] for rule in self.hosts}
+        return ",".join(name for name in ("localhost", "127.0.0.1") if name not in listed)
+
     def finds(self, program: str) -> bool:
         """Whether the program is on the sandbox's PATH, and is not a link to somewhere that the sandbox cannot see."""
         path = shutil.which(program, path=self.search_path)
@@ -78,9 +87,9 @@ class Policy:
         return path is not None and any(Path(path).resolve().is_relative_to(root.resolve()) for root in visible)
 
     def inside(self, path: Path) -> str:
-        """What a path in the workspace or the scratch folder is called in the sandbox."""
-        for folder, name in ((self.workspace, "/workspace"), (self.scratch, "/scratch")):
-            if self.tier.name == "bubblewrap" and path.is_relative_to(folder):
+        """What a path in the workspace, the scratch folder or the state folder is called in the sandbox."""
+        for folder, name in ((self.workspace, "/workspace"), (self.scratch, "/scratch"), (self.state, "/harness")):
+            if self.tier.name == "bubblewrap" and folder and path.is_relative_to(folder):
                 return str(name / path.relative_to(folder))
         return str(path)
 
@@ -106,8 +115,9 @@ def wrapper(policy: Policy, private: Path) -> list[str]:
         # The warden gives these up as soon as it has made /proc and the device nodes read-only.
         command += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
     command += ["--bind", str(private / "tmp"), "/tmp", "--bind", str(private / "shm"), "/dev/shm"]
-    for path in [*system_paths(), str(policy.python)]:
+    for path in [*system_paths(), str(policy.python), *map(str, policy.installed)]:
         command += ["--ro-bind", path, path]
+    command += ["--bind", str(policy.state), "/harness"] if policy.state else []
     command += ["--ro-bind" if policy.read_only else "--bind", str(policy.workspace), "/workspace"]
     return [*command, "--ro-bind", str(policy.scratch), "/scratch", "--remount-ro", "/dev", "--remount-ro", "/", "--"]
 
@@ -134,8 +144,7 @@ def environment(policy: Policy, private: Path) -> dict[str, str]:
         **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], str(min(8, os.cpu_count() or 1))),
     }
     if uses_proxy(policy):
-        listed = {rule.partition(":")[0] for rule in policy.hosts}
-        direct = ",".join(name for name in ("localhost", "127.0.0.1") if name not in listed)
+        direct = policy.direct_hosts
         proxies = {**dict.fromkeys(["http_proxy", "https_proxy"], f"http://127.0.0.1:{PROXY_PORT}"), "no_proxy": direct}
         variables |= proxies | {name.upper(): value for name, value in proxies.items()}
     return variables
@@ -151,7 +160,6 @@ def warden_order(policy: Policy, private: Path) -> dict[str, Any]:
         "memory_bytes": policy.memory_mb * 2**20,
         "file_bytes": MAX_BYTES,
         "max_tasks": MAX_TASKS,
-        "proxy_port": PROXY_PORT if uses_proxy(policy) else 0,
         "landlock_abi": policy.tier.landlock_abi,
         "remount": [*_DEVICES, "/dev/tty", "/proc"] if policy.tier.name == "bubblewrap" and os.geteuid() == 0 else [],
         "program": b"",

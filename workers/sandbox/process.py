@@ -15,7 +15,7 @@ from runs.core.errors import PassingFault
 from runs.core.text import last_line
 from runs.core.values import show_duration
 from workers.sandbox.output import Output
-from workers.sandbox.policy import MAX_TASKS, Policy, environment, warden_order, wrapper
+from workers.sandbox.policy import MAX_TASKS, PROXY_PORT, Policy, environment, uses_proxy, warden_order, wrapper
 from workers.sandbox.proxy import Proxy
 from workers.sandbox.pythons import site_packages
 from workers.sandbox.workspace import remove_folder
@@ -25,6 +25,9 @@ CHUNK_BYTES = 2**16
 FULL_SPEED_BYTES = 256 * 2**20
 START_SECONDS = 60
 STOP_SECONDS = 10
+
+# Is handed a socket that listens on the sandbox's private loopback, and has to close it.
+Serve = Callable[[socket.socket], None]
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,9 @@ class Exit:
 class Process:
     """Create with `start`. `stop` must be awaited in the end, and returns only when every process is gone."""
 
-    def __init__(self, policy: Policy, sink: Callable[[bytes], None]) -> None:
+    def __init__(self, policy: Policy, sink: Callable[[bytes], None], ports: Mapping[int, Serve]) -> None:
         self._policy, self._sink = policy, sink
+        self._ports = {**ports, **({PROXY_PORT: self._serve_proxy} if uses_proxy(policy) else {})}
         self._loop = asyncio.get_running_loop()
         self._private = Path(tempfile.mkdtemp(dir=policy.area, prefix="private-"))
         self._started, self._ended, self._gone = asyncio.Event(), asyncio.Event(), asyncio.Event()
@@ -56,10 +60,11 @@ class Process:
         sink: Callable[[bytes], None],
         descriptors: Sequence[int] = (),
         variables: Mapping[str, str] | None = None,
+        ports: Mapping[int, Serve] | None = None,
     ) -> "Process":
         """Raises PassingFault if the sandbox or the command cannot start."""
         early = Output(0, 2000)
-        process = cls(policy, early.write)
+        process = cls(policy, early.write, ports or {})
         try:
             process._spawn(command, descriptors, variables or {})
         except OSError as error:
@@ -87,6 +92,7 @@ class Process:
             "command": list(command),
             "environment": environment(policy, self._private) | dict(variables),
             "descriptors": list(descriptors),
+            "ports": list(self._ports),
         }
         boot = f"import sys; sys.path.append({str(site_packages(policy.python))!r}); "
         warden = [policy.interpreter, "-I", "-S", "-c", boot + "from tackroom_guest.warden import main; main()"]
@@ -119,7 +125,8 @@ class Process:
             return
         if descriptors:
             os.set_inheritable(descriptors[0], False)
-            self._proxy = Proxy(socket.socket(fileno=descriptors[0]), self._policy.hosts)
+            listener = socket.socket(fileno=descriptors[0])
+            self._ports[listener.getsockname()[1]](listener)
         elif message == b"started":
             self._started.set()
         else:
@@ -127,6 +134,9 @@ class Process:
             self._loop.remove_reader(self._control)
             self._started.set()
             self._ended.set()
+
+    def _serve_proxy(self, listener: socket.socket) -> None:
+        self._proxy = Proxy(listener, self._policy.hosts)
 
     def _note_gone(self) -> None:
         self._loop.remove_reader(self._pidfd)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runs.core.errors import AttemptError
-from runs.core.text import last_line, one_line
+from runs.core.text import last_line, listing, one_line
 from workers.sandbox import pythons
 from workers.sandbox.output import Output
 from workers.sandbox.policy import NO_SANDBOX, Policy
@@ -17,9 +17,9 @@ INSTALL_SECONDS = 30 * 60
 _PASSED_ON = ("PIP_", "SSL_CERT_", "REQUESTS_CA_", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "XDG_", "HOME")
 
 
-async def prepare_python(cache_folder: Path, area: Path, requirements: Sequence[str] = ()) -> Path:
-    """Built once, then shared read-only by every sandbox."""
-    python = pythons.location(cache_folder, requirements)
+async def prepare_python(cache_folder: Path, area: Path, requirements: Sequence[str] = (), release: str = "") -> Path:
+    """Built once, then shared read-only by every sandbox. `release` tells apart requirements that are folders."""
+    python = pythons.location(cache_folder, [*requirements, release] if release else requirements)
     if not pythons.is_ready(python):
         async with pythons.building(python) as needed:
             if needed and requirements:
@@ -38,5 +38,5 @@ async def _install(python: Path, area: Path, requirements: Sequence[str]) -> Non
         errors = [line for line in output.text().splitlines() if line.startswith("ERROR")]
         cause = one_line(errors[-1]) if errors else last_line(output.text())
         raise AttemptError(
-            f"The requirements {', '.join(requirements)} could not be installed. pip {ended.how}: {cause}"
+            f"The requirements {listing(requirements, 12)} could not be installed. pip {ended.how}: {cause}"
         )

@@ -5,10 +5,12 @@ import shutil
 import stat
 import subprocess
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import groupby, islice
 from pathlib import Path
+from typing import BinaryIO
 
 from runs.core import trees
 from runs.core.trees import Entry, Store, Tree
@@ -93,6 +95,17 @@ def outline(folder: Path) -> Tree:
         for path, handle, status in islice(_walk(str(folder)), trees.MAX_ENTRIES)
         if stat.S_IFMT(status.st_mode) in (*kinds, stat.S_IFLNK)
     }
+
+
+def plain_files(folder: Path, skipped: frozenset[str] = frozenset()) -> Iterator[tuple[str, Callable[[], BinaryIO]]]:
+    """Each regular file's path, and a way to open it that holds until the next is yielded."""
+    for path, handle, status in islice(_walk(str(folder), skipped=skipped), trees.MAX_ENTRIES):
+        if stat.S_ISREG(status.st_mode):
+            yield path, partial(_open, handle, status)
+
+
+def _open(handle: int, status: os.stat_result) -> BinaryIO:
+    return open(_readable(handle, status), "rb")
 
 
 def disk_usage_bytes(folder: Path) -> int:

@@ -46,8 +46,8 @@ def main() -> NoReturn:
 
 def _supervise(control: _socket.socket, order: dict[str, Any]) -> str:
     _prepare(order)
-    if order["proxy_port"]:
-        _offer_port(control, order["proxy_port"])
+    for port in order["ports"]:
+        _offer_port(control, port)
     ours, theirs = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
     child = os.fork()
     if child == 0:

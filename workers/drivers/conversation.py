@@ -1,0 +1,141 @@
+"""A conversation with Prime Agent or pi over RPC, and the settings files that the two share."""
+
+import asyncio
+import json
+import socket
+from collections.abc import Callable, Mapping, Sequence
+
+from runs.core.endpoints import ModelChoice
+from runs.core.errors import AttemptError
+from runs.core.events import Notice, Prompt
+from runs.core.text import one_line
+from runs.formats.loose import Loose
+from workers.drivers.driver import Broke
+from workers.drivers.record import Record
+from workers.drivers.rpc import HungUp, Rpc
+from workers.drivers.stage import Stage
+from workers.gateway.messages import Json
+from workers.sandbox.process import Process
+
+POLL_SECONDS = 0.1
+# One piece of work hands over to the next through a moment in which nothing seems to run.
+QUIET_POLLS = 4
+EXIT_SECONDS = 5
+ASSUMED_WINDOW, ASSUMED_OUTPUT_TOKENS = 128_000, 16_384
+_WEEK_MS = 7 * 86400 * 1000
+MODEL_ARGUMENTS = ("--offline", "--provider", "tackroom", "--model", "strong")
+OFFLINE = {"PI_OFFLINE": "1", "PI_SKIP_VERSION_CHECK": "1"}
+
+
+def lay_out(stage: Stage, settings: Json, files: Mapping[str, str]) -> str:
+    """Write the harness's own folder, before it first starts. Returns its path as the harness sees it."""
+    assignment = stage.setting.assignment
+    models = [_model(name, model) for name, model in {"strong": assignment.model, **assignment.tiers}.items()]
+    # With these headers, each call says which session it is from.
+    compat = {"supportsDeveloperRole": False, "supportsReasoningEffort": False, "sendSessionAffinityHeaders": True}
+    provider = {"baseUrl": stage.url, "api": "openai-completions", "apiKey": stage.key, "compat": compat}
+    window = models[0]["contextWindow"]
+    shared = {
+        # Retries and time limits are the gateway's.
+        "retry": {"enabled": False, "provider": {"maxRetries": 0, "timeoutMs": _WEEK_MS}},
+        # The harness's own figures would leave a small window no room.
+        "compaction": {"reserveTokens": min(16_384, window // 4), "keepRecentTokens": min(20_000, window // 4)},
+    }
+    written = {
+        "models.json": json.dumps({"providers": {"tackroom": provider | {"models": models}}}),
+        "settings.json": json.dumps(shared | settings),
+        **files,
+    }
+    for name, text in written.items():
+        (path := stage.state / "agent" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    return stage.policy.inside(stage.state / "agent")
+
+
+def _model(name: str, model: ModelChoice) -> Json:
+    window = model.settings.context_window or ASSUMED_WINDOW
+    output_tokens = model.settings.max_output_tokens or min(ASSUMED_OUTPUT_TOKENS, window // 4)
+    return {"id": name, "name": str(model), "input": ["text"], "contextWindow": window, "maxTokens": output_tokens}
+
+
+def check_last_call(stage: Stage, record: Record) -> None:
+    """Both harnesses report success after a turn that ended because the model call failed."""
+    if error := record.members.root.error:
+        failure = stage.switchboard.last_failure or stage.switchboard.provider_fault
+        raise failure or AttemptError(f"{stage.title} could not call the model: {one_line(error)}")
+
+
+class Conversation:
+    def __init__(self, stage: Stage, record: Record, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        self._stage, self._record, self._command, self._variables = stage, record, command, variables
+        self._started: tuple[Process, Rpc] | None = None
+        self._is_in_turn = False
+        self._quiet_polls = 0
+        self.on_event: Callable[[Loose], None] = lambda event: None
+        self.has_busy_children: Callable[[], bool] = lambda: False
+
+    async def take_turn(self, prompt: Prompt) -> None:
+        self._record.tell(prompt)
+        process, rpc = self._started or await self._start()
+        try:
+            response = await rpc.ask("prompt", message=prompt.text, streamingBehavior="followUp")
+            if not response["success"]:
+                raise AttemptError(f"{self._stage.title} refused the prompt: {one_line(response['error'].text)}")
+            await self._come_to_rest(rpc)
+        except HungUp:
+            raise await self._why_gone(process) from None
+        check_last_call(self._stage, self._record)
+
+    def steer(self, prompt: Prompt) -> bool:
+        if self._started and self._is_in_turn:
+            self._record.expect(prompt)
+            self._started[1].send("prompt", message=prompt.text, streamingBehavior="steer")
+            self._quiet_polls = 0
+        return self._is_in_turn
+
+    def close(self) -> None:
+        if self._started:
+            self._started[1].close()
+
+    async def _start(self) -> tuple[Process, Rpc]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            rpc, number = await Rpc.over(ours, self._hear), theirs.fileno()
+            try:
+                redirection = f"<&{number} >&{number} {number}>&-"
+                command = [*self._command, "--mode", "rpc"]
+                self._started = await self._stage.start(command, self._variables, redirection, [number]), rpc
+            except BaseException:
+                rpc.close()
+                raise
+        return self._started
+
+    def _hear(self, event: Loose) -> None:
+        if event["type"].text in ("agent_start", "agent_end", "compaction_start", "compaction_end"):
+            self._quiet_polls = 0
+        elif event["command"].text == "prompt" and not event["success"] and self._record.has_unread_steers:
+            self._stage.emit(Notice(text=f"{self._stage.title} refused a message: {one_line(event['error'].text)}"))
+        self.on_event(event)
+
+    async def _come_to_rest(self, rpc: Rpc) -> None:
+        self._is_in_turn, self._quiet_polls = True, 0
+        try:
+            while self._quiet_polls < QUIET_POLLS:
+                await asyncio.sleep(POLL_SECONDS)
+                is_busy = self._record.catch_up() or self._stage.switchboard.open_calls or self.has_busy_children()
+                is_busy = is_busy or _is_at_work((await rpc.ask("get_state"))["data"])
+                self._quiet_polls = 0 if is_busy else self._quiet_polls + 1
+        finally:
+            self._is_in_turn = False
+
+    async def _why_gone(self, process: Process) -> Exception:
+        try:
+            return self._stage.failure(await asyncio.wait_for(process.wait(), EXIT_SECONDS))
+        except TimeoutError:
+            return Broke(f"{self._stage.title} stopped listening.")
+
+
+def _is_at_work(state: Loose) -> bool:
+    actions = state["sessionActions"]
+    signs = (state["isStreaming"], state["isCompacting"], state["pendingMessageCount"])
+    return any([*signs, actions["queuedCount"], actions["active"]])

@@ -1,0 +1,54 @@
+"""pi, by RPC. It has no subagents and keeps no state, so the agent's files go into its system prompt and its skills."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from runs.core.entries import kind_of
+from runs.core.events import Notice, Outcome, Prompt
+from runs.core.text import listing, one_line
+from runs.formats.edits import without_front_matter
+from workers.drivers.conversation import MODEL_ARGUMENTS, OFFLINE, Conversation, lay_out
+from workers.drivers.record import Record
+from workers.drivers.stage import Stage
+
+
+class PiDriver:
+    def __init__(self, stage: Stage) -> None:
+        self._stage, self.witness = stage, Record(stage)
+        texts = stage.setting.assignment.agent.texts
+        if unused := [path for path in texts if kind_of(path) == "subagent"]:
+            stage.emit(Notice(text=f"pi has no subagents, so it is not given {listing(unused)}."))
+        folder = lay_out(stage, {"enableInstallTelemetry": False, "httpIdleTimeoutMs": 0}, _files(texts))
+        variables = OFFLINE | {"PI_CODING_AGENT_DIR": folder, "PI_TELEMETRY": "0"}
+        self._conversation = Conversation(stage, self.witness, [*stage.program.command, *MODEL_ARGUMENTS], variables)
+
+    async def take_turn(self, prompt: Prompt) -> None:
+        await self._conversation.take_turn(prompt)
+
+    def steer(self, prompt: Prompt) -> bool:
+        return self._conversation.steer(prompt)
+
+    async def stop(self, outcome: Outcome) -> None:
+        try:
+            await self._stage.close()
+        finally:
+            self._conversation.close()
+            self.witness.close(outcome)
+
+
+def _files(texts: Mapping[str, str]) -> dict[str, str]:
+    paths = ["soul.md", "standing.md", *sorted(p for p in texts if kind_of(p) in ("note", "memory", "lesson"))]
+    files = {"APPEND_SYSTEM.md": "\n\n".join(texts[path].strip() for path in paths if path in texts)}
+    for path in (path for path in texts if kind_of(path) == "skill"):
+        folder, _, name = path.rpartition("/")
+        files |= {f"{folder}/SKILL.md": _described(texts[path])} if name == "skill.md" else {path: texts[path]}
+    return files
+
+
+def _described(skill: str) -> str:
+    """pi passes over a skill that has no description."""
+    head, body = without_front_matter(skill)
+    if re.search(r"(?m)^description:", head):
+        return skill
+    return f"---\n{head}description: {json.dumps(one_line(body.lstrip('# '), 200))}\n---\n{body}"

@@ -1,0 +1,124 @@
+"""Prime Agent: by RPC until its whole tree is at rest, or without keep-alive in its one-shot mode."""
+
+import asyncio
+from pathlib import Path
+
+from runs.core.errors import RunFault
+from runs.core.events import Notice, Outcome, Prompt
+from runs.formats.loose import Loose
+from runs.formats.prime_state import STATE_FILE, state_for, unshown
+from workers.drivers.conversation import MODEL_ARGUMENTS, OFFLINE, POLL_SECONDS, Conversation, check_last_call, lay_out
+from workers.drivers.prime_changes import Changes
+from workers.drivers.record import Record
+from workers.drivers.stage import Stage
+from workers.drivers.tail import MAX_FILES, parse
+
+# What Prime Agent installs for its kernel, and refuses a Python without.
+_KERNEL_PACKAGES = "dill requests httpx pyyaml tomli python-dotenv pandas numpy scipy beautifulsoup4 lxml pydantic"
+MAX_WARNINGS = 20
+MAX_METADATA_BYTES = 2**20
+
+
+def kernel_requirements(package: Path) -> list[str]:
+    """Its runtime and its skills come from the installed package, and never from an index."""
+    runtime = package / "dist" / "prime-agent-runtime"
+    if not (runtime / "pyproject.toml").is_file():
+        raise RunFault(f"Prime Agent in {package} has no dist/prime-agent-runtime. Install or build it again.")
+    skills = sorted(str(file.parent) for file in package.glob("skills/*/pyproject.toml"))
+    return [str(runtime), *skills, *_KERNEL_PACKAGES.split()]
+
+
+class PrimeDriver:
+    def __init__(self, stage: Stage) -> None:
+        assignment, task = stage.setting.assignment, stage.setting.assignment.task
+        self._stage, self._is_one_shot = stage, not assignment.delegation.keep_alive
+        self.witness = Record(stage, parks=not self._is_one_shot)
+        self._changes = Changes(stage.setting, self.witness.tail)
+        self.witness.on_refined = self._changes.as_proposal
+        # What its stream last said of each child, by the name of the child's folder.
+        self._statuses: dict[str, str] = {}
+        self._variables = self._lay_out()
+        self._command = [*stage.program.command, *MODEL_ARGUMENTS]
+        self._goal = ["--goal", task.goal] if task.goal else []
+        self._goal += ["--goal-token-budget", str(task.goal_tokens)] if task.goal and task.goal_tokens else []
+        self._conversation = Conversation(stage, self.witness, self._command + self._goal, self._variables)
+        self._conversation.on_event, self._conversation.has_busy_children = self._hear, self._has_busy_children
+        self._warn()
+
+    async def take_turn(self, prompt: Prompt) -> None:
+        await (self._one_shot(prompt) if self._is_one_shot else self._conversation.take_turn(prompt))
+        self._changes.propose()
+
+    def steer(self, prompt: Prompt) -> bool:
+        return self._conversation.steer(prompt)
+
+    async def stop(self, outcome: Outcome) -> None:
+        """Its daemon is inside the sandbox and goes with it, so no other is ever touched."""
+        try:
+            await self._stage.close()
+        finally:
+            self._conversation.close()
+            self.witness.close(outcome, self._deleted())
+            self._changes.propose()
+
+    def _lay_out(self) -> dict[str, str]:
+        stage, assignment = self._stage, self._stage.setting.assignment
+        texts = assignment.agent.texts
+        files = {
+            f"harness/{STATE_FILE}": state_for(texts),
+            "APPEND_SYSTEM.md": "\n\n".join(texts[p].strip() for p in ("soul.md", "standing.md") if p in texts),
+        }
+        settings = {"telemetry": {"enabled": False}, "rlmMaxDepth": assignment.delegation.max_depth}
+        return OFFLINE | {
+            "PRIME_AGENT_CODING_AGENT_DIR": lay_out(stage, settings, files),
+            "PRIME_AGENT_KERNEL_PYTHON": stage.policy.interpreter,
+            "PRIME_AGENT_TELEMETRY": "0",
+            "PRIME_AGENT_INSTALL_UV": "0",
+            "PYTHONPATH": stage.policy.inside(stage.policy.library),
+        }
+
+    def _warn(self) -> None:
+        warnings = list(unshown(self._stage.setting.assignment.agent.texts).values())
+        more = [f"… and {len(warnings) - MAX_WARNINGS:,} more."] * (len(warnings) > MAX_WARNINGS)
+        if warnings:
+            self._stage.emit(Notice(text="\n".join(warnings[:MAX_WARNINGS] + more)))
+
+    async def _one_shot(self, prompt: Prompt) -> None:
+        stage, record = self._stage, self.witness
+        record.tell(prompt)
+        earlier = record.members.root.path
+        arguments = ["--resume", stage.policy.inside(stage.state / earlier)] if earlier else self._goal
+        variables = self._variables | {"TACKROOM_PROMPT_FILE": stage.hand_over("prompt.txt", prompt.text)}
+        command = [*self._command, *arguments, "--mode", "json"]
+        process = await stage.start(command, variables, '<"$TACKROOM_PROMPT_FILE" >/dev/null')
+        while not process.ended:
+            await asyncio.sleep(POLL_SECONDS)
+            record.catch_up()
+        ended = await process.wait()
+        await stage.clear()
+        record.catch_up()
+        check_last_call(stage, record)
+        if ended.code != 0:
+            raise stage.failure(ended)
+        record.end_children("finished", self._deleted())
+
+    def _hear(self, event: Loose) -> None:
+        if event["type"].text == "rlm_child_update" and len(self._statuses) <= MAX_FILES:
+            self._statuses[event["child"]["sessionDir"].text.rpartition("/")[2]] = event["child"]["status"].text
+
+    def _has_busy_children(self) -> bool:
+        """The stream knows of children that have no file yet, and the files of those that a message has woken."""
+        if any(status in ("queued", "running") for status in self._statuses.values()):
+            return True
+        busy = [member for member in self.witness.members.by_key.values() if member.parent and member.is_busy]
+        gone = self._deleted_folders() if busy else set()
+        gone |= {folder for folder, status in self._statuses.items() if status in ("error", "cancelled")}
+        return any(gone.isdisjoint(member.path.split("/")) for member in busy)
+
+    def _deleted_folders(self) -> set[str]:
+        found = self.witness.tail.contents("/rlm-subagent.json", MAX_METADATA_BYTES)
+        return {path.split("/")[-2] for path, data in found if parse(data)["status"].text == "deleted"}
+
+    def _deleted(self) -> list[str]:
+        folders = self._deleted_folders()
+        return [member.key for path, member in self.witness.members.by_path.items() if path.split("/")[-2] in folders]

@@ -1,0 +1,63 @@
+"""What Prime Agent changes in its private copy of the agent's entries, as proposals."""
+
+from collections.abc import Sequence
+
+from runs.core.errors import BadInput
+from runs.core.events import Body, FileEdit, Refined, RefineRefused
+from runs.formats.prime_state import MAX_STATE_BYTES, STATE_FILE, edits_from_state, unshown
+from workers.drivers.tail import Tail
+from workers.harness.family import ROOT
+from workers.harness.refiner import MAX_PROPOSALS, summary_of
+from workers.harness.setting import Setting
+
+_STATE_PATH = f"agent/harness/{STATE_FILE}"
+
+
+class Changes:
+    """The state file decides what is proposed. A refinement's own record only lends its words."""
+
+    def __init__(self, setting: Setting, tail: Tail) -> None:
+        self._setting, self._entries, self._tail = setting, setting.entries, tail
+        self._refused: set[FileEdit | str] = set()
+        self._proposals = 0
+
+    def as_proposal(self, refined: Refined) -> Body:
+        """A local refinement, or one that the state file does not bear out, stays as history."""
+        paths = {edit.path.lower() for edit in refined.edits if refined.is_global}
+        try:
+            edits = [edit for edit in self._edits() if edit.path.lower() in paths] if paths else []
+        except BadInput:
+            edits = []
+        return self._checked(refined.model_copy(update={"recorded_as": ""}), edits) if edits else refined
+
+    def propose(self) -> None:
+        """What the agent's code wrote, which Prime Agent keeps no record of."""
+        try:
+            edits = self._edits()
+        except BadInput as broken:
+            if str(broken) not in self._refused:
+                self._refused.add(str(broken))
+                self._setting.emit(ROOT, RefineRefused(reason=str(broken)))
+            return
+        if edits:
+            words = Refined(by="agent", summary=summary_of(edits), rationale="The agent gave no reason.", edits=())
+            self._setting.emit(ROOT, self._checked(words, edits))
+
+    def _edits(self) -> list[FileEdit]:
+        data = next((d for path, d in self._tail.contents(_STATE_PATH, MAX_STATE_BYTES) if path == _STATE_PATH), None)
+        if data is None:
+            raise BadInput(f"{STATE_FILE} is gone, or is no longer a plain file, so nothing is proposed from it.")
+        return [edit for edit in edits_from_state(self._entries.proposed, data) if edit not in self._refused]
+
+    def _checked(self, words: Refined, edits: Sequence[FileEdit]) -> Body:
+        try:
+            if self._proposals >= MAX_PROPOSALS:
+                raise BadInput(f"A session may make {MAX_PROPOSALS} proposals.")
+            self._entries.change(edits, is_global=True)
+        except BadInput as refusal:
+            self._refused.update(edits)
+            return RefineRefused(reason=str(refusal))
+        self._proposals += 1
+        hidden = unshown(self._entries.proposed)
+        warnings = [hidden[edit.path.lower()] for edit in edits if edit.path.lower() in hidden][:5]
+        return words.model_copy(update={"edits": tuple(edits), "rationale": "\n".join([words.rationale, *warnings])})

@@ -1,0 +1,173 @@
+"""The live record of Prime Agent or pi. What was said comes from its session files, and all usage from the gateway."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from runs.core import events as ev
+from runs.core.usage import Tally
+from runs.formats.loose import Loose
+from runs.formats.pi.transcript import Transcript
+from workers.drivers.driver import Call
+from workers.drivers.members import Member, Members
+from workers.drivers.stage import Stage
+from workers.drivers.tail import Tail
+from workers.drivers.unclaimed import Metered, Unclaimed
+from workers.gateway.budget import LimitHit
+from workers.gateway.messages import User
+from workers.harness.family import ROOT
+
+MAX_NAME_CHARACTERS = 100
+Called = TypeVar("Called", bound=ev.ModelCall)
+
+
+class Record:
+    def __init__(self, stage: Stage, parks: bool = True) -> None:
+        self._stage, self._emit, self._parks = stage, stage.setting.emit, parks
+        self.tail, self.members = Tail(stage.state), Members()
+        self._transcript, self._unclaimed = Transcript(self._meter), Unclaimed()
+        # Prompts that are recorded already, and those that are sent but not yet read, by their text.
+        self._told: Counter[str] = Counter()
+        self._steers: dict[str, ev.Prompt] = {}
+        self._is_closed = False
+        # Gives what to record in place of a refinement.
+        self.on_refined: Callable[[ev.Refined], ev.Body] = lambda refined: refined
+
+    @property
+    def has_unread_steers(self) -> bool:
+        return bool(self._steers)
+
+    def tell(self, prompt: ev.Prompt) -> None:
+        """Recorded now, since the harness writes nothing to its file until the model has first answered."""
+        self._told[prompt.text.strip()] += 1
+        self._record(self.members.root, prompt)
+
+    def expect(self, prompt: ev.Prompt) -> None:
+        self._steers[prompt.text.strip()] = prompt
+
+    def before_call(self, call: Call) -> None:
+        self.catch_up()
+        member = self.members.by_id.get(call.session_id)
+        if call.purpose != "work" or not call.request.tools or (member is None and self.members.root.path):
+            return
+        member = member or self.members.root
+        if not member.has_task:
+            task = next((message.text for message in call.request.messages if isinstance(message, User)), "")
+            details = {"id": "spawn:", "message": task.removeprefix("[task from parent]").strip()}
+            self._pass_on(self._transcript.feed(member.key, Loose({"type": "custom_message", "details": details})))
+        if member.system != call.request.system:
+            member.system = call.request.system
+            self._emit(member.key, ev.Prompt(source="system", text=member.system))
+
+    def after_try(self, call: Call, result: ev.Reply | ev.CallFailed) -> None:
+        if isinstance(result, ev.Reply):
+            self._unclaimed.add(call, result)
+            self._record_side_calls(self._unclaimed.overdue(self._is_closed))
+        else:
+            member = self.members.caller(call.session_id)
+            self._emit(member.key, _as_called_by(member, result))
+
+    def catch_up(self) -> bool:
+        """Whether there was anything new. Raises LimitHit."""
+        lines: list[tuple[datetime, Member, Loose]] = []
+        latest: dict[Member, datetime] = {}
+        now = datetime.now(UTC)
+        # A parent's path is shorter than its child's, and it has to be known first.
+        for path, line in sorted(self.tail.new_lines(), key=lambda found: found[0].count("/")):
+            if member := self.members.by_path.get(path):
+                at = line["timestamp"].time or now
+                latest[member] = max(at, latest.get(member, at))
+                lines.append((latest[member], member, line))
+            elif line["type"].text == "session" and (member := self.members.admit(path, line)):
+                self._transcript.open(member.key, line, now, member.parent.key if member.parent else None)
+        for _, member, line in sorted(lines, key=lambda found: found[0]):
+            member.note(line)
+            self._pass_on(self._transcript.feed(member.key, line))
+        self._record_side_calls(self._unclaimed.overdue())
+        return bool(lines)
+
+    def close(self, outcome: ev.Outcome, deleted: Collection[str] = ()) -> None:
+        try:
+            self.catch_up()
+        except LimitHit as hit:
+            self._stage.emit(ev.Notice(text=f"{hit} The rest is not recorded."))
+        self._is_closed = True
+        self._record_side_calls(self._unclaimed.overdue(all_of_them=True))
+        self.end_children(outcome, deleted)
+
+    def end_children(self, outcome: ev.Outcome, deleted: Collection[str]) -> None:
+        """For when the harness's processes are gone."""
+        cut_as: ev.Outcome = "timed-out" if outcome == "timed-out" else "cancelled"
+        for at, key, body in self._transcript.close(datetime.now(UTC), deleted, cut_as):
+            # A parent that we stopped while it waited has left nobody.
+            if isinstance(body, ev.SessionEnded) and body.outcome == "abandoned" and outcome != "finished":
+                body = ev.SessionEnded(outcome=cut_as, reason="It was stopped with its parent.")
+            self._pass_on([ev.Timed(at, key, body)])
+
+    def _meter(self, key: str, message: Loose) -> ev.ModelCall:
+        metered = self._unclaimed.claim(message["responseId"].text)
+        return _as_called_by(self.members.by_key[key], metered.figures) if metered else ev.ModelCall(model="")
+
+    def _record_side_calls(self, calls: Iterable[Metered], member: Member | None = None) -> None:
+        for call in calls:
+            caller = member or self.members.caller(call.session_id)
+            self._emit(caller.key, _as_called_by(caller, call.as_side_call))
+
+    def _pass_on(self, happened: Iterable[ev.Timed]) -> None:
+        for _, key, body in happened:
+            member = self.members.by_key[key]
+            if kept := self._edited(member, body):
+                self._record(member, kept)
+
+    def _edited(self, member: Member, body: ev.Body) -> ev.Body | None:
+        """None for what is recorded from a better source."""
+        match body:
+            case ev.SessionStarted() | ev.SessionEnded() | ev.SessionResumed() if member.key == ROOT:
+                return None
+            case ev.SessionStarted():
+                assignment = self._stage.setting.assignment
+                model = assignment.tiers.get(body.model.rpartition("/")[2], assignment.model)
+                return body.model_copy(update={"model": str(model), "name": body.name[:MAX_NAME_CHARACTERS]})
+            case ev.Parked() | ev.Woke() | ev.GatesTried() | ev.Prompt(source="system"):
+                return None
+            case ev.ModelCall() if body.usage == Tally():
+                return None
+            case ev.Prompt(source="task" | "person" | "gates"):
+                return self._prompt(member, body)
+            case ev.Compacted():
+                self._record_side_calls(self._unclaimed.claim_for("compaction", body.text), member)
+            case ev.Refined() | ev.RefineRefused():
+                self._record_side_calls(self._unclaimed.claim_for("refine"), member)
+                return self.on_refined(body) if isinstance(body, ev.Refined) else body
+        return body
+
+    def _prompt(self, member: Member, prompt: ev.Prompt) -> ev.Prompt | None:
+        text = prompt.text.strip()
+        if member.key == ROOT and self._told[text]:
+            self._told[text] -= 1
+            return None
+        if member.key != ROOT and prompt.source == "task":
+            had_task, member.has_task = member.has_task, True
+            return None if had_task else prompt
+        return self._steers.pop(text, None) or prompt.model_copy(update={"source": "harness"})
+
+    def _record(self, member: Member, body: ev.Body) -> None:
+        """Parking is worked out here, because a child's file may appear only after its parent's turn has ended."""
+        if isinstance(body, ev.Prompt | ev.Reply):
+            if member.state == "parked":
+                member.state = "running"
+                self._emit(member.key, ev.Woke())
+            member.is_resting = isinstance(body, ev.Reply) and not body.tool_calls
+        elif isinstance(body, ev.SessionStarted | ev.SessionResumed | ev.SessionEnded):
+            member.state = "ended" if isinstance(body, ev.SessionEnded) else "running"
+        self._emit(member.key, body)
+        for each in (member, member.parent):
+            is_waiting = self._parks and each and each.is_resting and each.state == "running"
+            if each and is_waiting and (children := self.members.running_under(each)):
+                each.state = "parked"
+                self._emit(each.key, ev.Parked(cause="turn-ended", children=children))
+
+
+def _as_called_by(member: Member, call: Called) -> Called:
+    return call.model_copy(update={"purpose": "subagents"}) if member.parent and call.purpose == "work" else call

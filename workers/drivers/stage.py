@@ -1,0 +1,102 @@
+"""Where an outside harness runs: its sandbox, its private folders and its way to the gateway."""
+
+import secrets
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runs.core.errors import AttemptError
+from runs.core.events import Body, Notice
+from runs.core.programs import TITLES
+from runs.core.text import last_line
+from runs.formats.programs import Program
+from workers.drivers.driver import Broke
+from workers.drivers.switchboard import Switchboard
+from workers.gateway.server import Server
+from workers.harness.family import ROOT
+from workers.harness.setting import Setting
+from workers.sandbox.output import Output
+from workers.sandbox.policy import GATEWAY_PORT, NO_SANDBOX, SYSTEM_PATH
+from workers.sandbox.process import Exit, Process, Serve, shell
+
+OUTPUT_HEAD, OUTPUT_TAIL = 4000, 12_000
+
+
+class Stage:
+    """It runs one process at a time. `close` must be awaited in the end."""
+
+    def __init__(self, setting: Setting, program: Program, switchboard: Switchboard) -> None:
+        self.setting, self.program, self.switchboard, self.policy = setting, program, switchboard, setting.policy
+        self.title = TITLES[setting.assignment.agent.settings.harness]
+        assert self.policy.state is not None
+        # The harness can change all of this, so the worker writes here only before it first starts.
+        self.state: Path = self.policy.state
+        for folder in (self.state / "home", self.policy.scratch):
+            folder.mkdir(parents=True, exist_ok=True)
+        # With no sandbox the loopback is everyone's, so the port is any free one and the key is checked.
+        self._shared = socket.create_server(("127.0.0.1", 0)) if self.policy.tier == NO_SANDBOX else None
+        self.url = f"http://127.0.0.1:{self._shared.getsockname()[1] if self._shared else GATEWAY_PORT}/v1"
+        self.key = secrets.token_hex(16) if self._shared else "unused"
+        self._server = Server(switchboard, switchboard.break_down, self.key if self._shared else "")
+        self._process: Process | None = None
+        self._output = Output(OUTPUT_HEAD, OUTPUT_TAIL)
+
+    def emit(self, body: Body) -> None:
+        self.setting.emit(ROOT, body)
+
+    def hand_over(self, name: str, text: str) -> str:
+        """Write a file that the harness can only read. Returns its path as the harness sees it."""
+        path = self.policy.scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        return self.policy.inside(path)
+
+    async def start(
+        self, command: Sequence[str], variables: Mapping[str, str], redirection: str, descriptors: Sequence[int] = ()
+    ) -> Process:
+        """`redirection` is the shell's, for the command's standard input and output."""
+        chosen = dict(text.split("=", 1) for text in self.setting.assignment.agent.settings.program.variables)
+        search_path = ":".join(map(str, [self.policy.python / "bin", *self.program.search_path, SYSTEM_PATH]))
+        ours = {"HOME": self.policy.inside(self.state / "home"), "PATH": search_path, "DO_NOT_TRACK": "1"}
+        if self.policy.hosts:
+            # Even where the task's hosts send 127.0.0.1 to the proxy, the gateway is reached directly.
+            direct = ",".join(filter(None, [self.policy.direct_hosts, f"127.0.0.1:{GATEWAY_PORT}"]))
+            ours |= {"no_proxy": direct, "NO_PROXY": direct}
+        ports: dict[int, Serve] = {} if self._shared else {GATEWAY_PORT: self._server.listen}
+        if self._shared:
+            self._server.listen(self._shared.dup())
+        self._output = Output(OUTPUT_HEAD, OUTPUT_TAIL)
+        line = [*shell(f'exec "$@" {redirection}'), "harness", *command]
+        self._process = await Process.start(
+            self.policy, line, self._output.write, descriptors, ours | chosen | dict(variables), ports
+        )
+        return self._process
+
+    async def clear(self) -> None:
+        """Returns when all that the harness started is gone, its daemon included, and its calls are hung up."""
+        process = self._process
+        try:
+            if process:
+                process.drain()
+                await process.stop()
+        finally:
+            await self._server.hang_up()
+        if process and (printed := self._output.text().strip()):
+            self.emit(Notice(text=f"{self.title} printed:\n{printed}"))
+        self._process = None
+
+    async def close(self) -> None:
+        try:
+            await self.clear()
+        finally:
+            if self._shared:
+                self._shared.close()
+
+    def failure(self, ended: Exit) -> Exception:
+        """What it means that the program ended like this, when it should not have."""
+        last_failure, cause = self.switchboard.last_failure, last_line(self._output.text())
+        if last_failure and ended.code is not None:
+            return last_failure
+        if self.switchboard.answered_calls or ended.code is None:
+            return Broke(f"{self.title} {ended.how}" + (f": {cause.rstrip('.')}." if cause else "."))
+        return AttemptError(f"{self.title} {ended.how} before it had called the model: {cause or 'no output'}")

@@ -1,0 +1,99 @@
+"""Putting a harness's calls through to the gateway, and keeping what went wrong with them."""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Mapping
+
+from runs.core.errors import AttemptError, RunFault
+from runs.core.events import Body, CallFailed, Purpose, Reply
+from workers.drivers.driver import Broke, Call, Witness
+from workers.gateway.budget import LimitHit
+from workers.gateway.faults import ContextOverflow
+from workers.gateway.messages import Answer, Json
+from workers.gateway.served import Asked, Refusal, Translator, completion
+from workers.harness.family import ROOT
+from workers.harness.setting import Setting
+
+# A call that the provider rejects spends no budget and no time, so nothing else would stop a loop of them.
+MAX_FAILED_CALLS = 50
+# How the system prompts begin with which Prime Agent and pi make calls of their own.
+_PURPOSES: dict[str, Purpose] = {
+    "You are a context summarization assistant": "compaction",
+    "You are Prime Agent's /refine": "refine",
+    "You are Prime Agent's automatic /refine": "refine",
+}
+
+
+class Switchboard:
+    def __init__(self, setting: Setting, witness: Callable[[], Witness]) -> None:
+        assignment = setting.assignment
+        self._setting, self._witness = setting, witness
+        self._translator = Translator(assignment.model, dict(assignment.tiers))
+        # The main session, and as many children as may run at once.
+        self._lines = asyncio.Semaphore(assignment.delegation.max_running + 1)
+        self._failures = 0
+        self.model_names = ["strong", *assignment.tiers]
+        self.open_calls = self.answered_calls = 0
+        # Why the latest call failed, if it did.
+        self.last_failure: Exception | None = None
+        # The latest failure that was the provider's.
+        self.provider_fault: AttemptError | None = None
+        # Its result is what ends the attempt at once.
+        self.breakdown: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
+
+    def break_down(self, error: BaseException) -> None:
+        if not self.breakdown.done():
+            self.breakdown.set_result(error)
+
+    def read(self, content: bytes) -> Asked:
+        try:
+            return self._translator.read(content)
+        except Refusal as refusal:
+            self._note_failure(Broke(f"Its request to the model was refused. {refusal}"))
+            raise
+
+    async def answer(self, asked: Asked, headers: Mapping[str, str]) -> Json:
+        purposes = (purpose for start, purpose in _PURPOSES.items() if asked.request.system.startswith(start))
+        purpose: Purpose = next(purposes, "work")
+        call = Call(f"chatcmpl-{secrets.token_hex(12)}", asked.request, purpose, headers.get("x-session-affinity", ""))
+        self.open_calls += 1
+        try:
+            answer = await self._put_through(call, asked)
+        except (LimitHit, RunFault) as error:
+            self.break_down(error)
+            # The harness is about to be stopped. An answer would only set it retrying.
+            return await asyncio.Future[Json]()
+        except ContextOverflow as overflow:
+            self._note_failure(self._too_long(overflow))
+            raise Refusal(f"context_length_exceeded: {overflow}", code="context_length_exceeded") from None
+        except AttemptError as error:
+            self.provider_fault = error
+            self._note_failure(error)
+            # The gateway has already tried again, and clients do not after a 400.
+            raise Refusal(str(error), code="provider_error") from None
+        finally:
+            self.open_calls -= 1
+        self.answered_calls, self.last_failure = self.answered_calls + 1, None
+        self._translator.remember(asked.model, answer.message)
+        return completion(call.id, asked.model, answer)
+
+    async def _put_through(self, call: Call, asked: Asked) -> Answer:
+        def record(_: str, body: Body) -> None:
+            assert isinstance(body, Reply | CallFailed)
+            self._witness().after_try(call, body)
+
+        self._setting.gateway.budget.check()
+        self._witness().before_call(call)
+        async with self._lines:
+            with self._setting.clock.errand(call.id, of=ROOT):
+                return await self._setting.gateway.call(call.id, asked.model, asked.request, call.purpose, record)
+
+    def _too_long(self, overflow: ContextOverflow) -> Exception:
+        if not self.answered_calls:
+            return AttemptError(f"The first prompt does not fit the model. {overflow}")
+        return LimitHit("context", f"The conversation does not fit the model. {overflow}")
+
+    def _note_failure(self, error: Exception) -> None:
+        self._failures, self.last_failure = self._failures + 1, error
+        if self._failures >= MAX_FAILED_CALLS:
+            self.break_down(error)

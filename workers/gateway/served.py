@@ -1,0 +1,204 @@
+"""Chat Completions from the server's side: reading an outside harness's request, and writing our answer to it."""
+
+import hashlib
+import json
+import time
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, ValidationError
+
+from runs.core.endpoints import ModelChoice, ModelSettings
+from runs.core.events import ToolCall
+from runs.core.text import one_line
+from runs.core.values import Positive, Text
+from workers.gateway.chat_completions import Call
+from workers.gateway.gateway import DIALECTS
+from workers.gateway.messages import (
+    Answer,
+    Assistant,
+    Json,
+    Message,
+    Request,
+    Tool,
+    ToolOutput,
+    User,
+    Wire,
+    arguments_object,
+    given,
+)
+
+MAX_MESSAGES, MAX_TOOLS = 20_000, 512
+# Each with the value that means the same as leaving it out.
+_PASSED_ON = {
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "response_format": {"type": "text"},
+    "stop": [],
+    "seed": None,
+    "top_p": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+}
+
+
+class Refusal(Exception):
+    """What the harness is told in place of an answer."""
+
+    def __init__(self, message: str, status: int = 400, code: str = "invalid_request") -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    def as_json(self) -> Json:
+        return {"error": {"message": str(self), "type": "invalid_request_error", "code": self.code}}
+
+
+class _Part(Wire):
+    type: Literal["text"]
+    text: Text
+
+
+class _Message(Wire):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: list[_Part] | Text | None = None
+    tool_calls: list[Call] | None = None
+    tool_call_id: Text = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content or ""
+
+
+class _Function(Wire):
+    name: Text
+    description: Text | None = None
+    parameters: Json | None = None
+
+
+class _Tool(Wire):
+    type: Literal["function"] = "function"
+    function: _Function
+
+
+class _Body(Wire):
+    model: Text = ""
+    messages: Annotated[list[_Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
+    tools: Annotated[list[_Tool], Field(max_length=MAX_TOOLS, fail_fast=True)] | None = None
+    stream: bool | None = None
+    n: Literal[1] | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    max_tokens: Positive | None = None
+    max_completion_tokens: Positive | None = None
+
+
+@dataclass(frozen=True)
+class Asked:
+    model: ModelChoice
+    request: Request
+    streams: bool
+
+
+class Translator:
+    """One for each attempt. It keeps what providers want back with their replies, which harnesses drop."""
+
+    def __init__(self, model: ModelChoice, tiers: dict[str, ModelChoice]) -> None:
+        self._model, self._tiers = model, tiers
+        self._carried: dict[tuple[str, str], Json] = {}
+
+    def read(self, content: bytes) -> Asked:
+        """Raises Refusal. Any name but a tier's gets the run's model, and the run's settings win over the request's."""
+        body, data = _parse(content)
+        model = self._tiers.get(body.model, self._model)
+        wished = ModelSettings(
+            temperature=body.temperature, max_output_tokens=body.max_completion_tokens or body.max_tokens
+        )
+        options = {name: data[name] for name, plain in _PASSED_ON.items() if data.get(name) not in (None, plain)}
+        if options and model.api not in ("openai", "openrouter"):
+            raise Refusal(f"Tackroom cannot pass {', '.join(options)} on to {model}. Leave that out of the request.")
+        functions = [tool.function for tool in body.tools or ()]
+        tools = [Tool(f.name, f.description or "", f.parameters or {"type": "object"}) for f in functions]
+        request = Request(*self._conversation(model, body.messages), tools, options)
+        return Asked(model.model_copy(update={"settings": wished.under(model.settings)}), request, bool(body.stream))
+
+    def remember(self, model: ModelChoice, said: Assistant) -> None:
+        self._carried[str(model), fingerprint(said)] = said.carried
+
+    def _conversation(self, model: ModelChoice, sent: list[_Message]) -> tuple[str, list[Message]]:
+        system: list[str] = []
+        messages: list[Message] = []
+        calls: dict[str, ToolCall] = {}
+        for message in sent:
+            if message.role == "assistant":
+                made = tuple(call.as_tool_call() for call in message.tool_calls or ())
+                calls |= {call.id: call for call in made}
+                messages += [self._reply(model, message.text, made)] if made or message.text.strip() else []
+            elif message.role == "tool":
+                if message.tool_call_id not in calls:
+                    raise Refusal(f'A tool message answers "{one_line(message.tool_call_id, 80)}", which is no call.')
+                messages.append(ToolOutput(calls[message.tool_call_id], message.text))
+            elif message.role == "user" or messages:
+                messages.append(User(message.text))
+            else:
+                system.append(message.text)
+        if not messages:
+            raise Refusal("The request has no user message.")
+        return "\n\n".join(system), messages
+
+    def _reply(self, model: ModelChoice, text: str, calls: tuple[ToolCall, ...]) -> Assistant:
+        carried = self._carried.get((str(model), fingerprint(Assistant(text, calls))))
+        return Assistant(text, calls, carried or DIALECTS[model.api].carry(text, calls))
+
+
+def fingerprint(message: Message) -> str:
+    """Equal for a message and its echo, which a harness may have trimmed or whose JSON it may have written afresh."""
+    calls = message.tool_calls if isinstance(message, Assistant) else ()
+    facts = [type(message).__name__, message.text.strip(), [(c.id, c.name, arguments_object(c)) for c in calls]]
+    facts += [message.call.id] if isinstance(message, ToolOutput) else []
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def completion(call_id: str, model: ModelChoice, answer: Answer) -> Json:
+    said, tokens = answer.message, answer.tokens
+    calls = [
+        {
+            "index": index,
+            "id": call.id,
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.arguments},
+        }
+        for index, call in enumerate(said.tool_calls)
+    ]
+    message = {"role": "assistant", "content": said.text or (None if calls else "")}
+    message |= given(reasoning_content=answer.reasoning or None, tool_calls=calls or None)
+    finish = "length" if answer.cut_short else "tool_calls" if calls else "stop"
+    usage = tokens and {
+        "prompt_tokens": tokens.input,
+        "completion_tokens": tokens.output,
+        "total_tokens": tokens.input + tokens.output,
+        "prompt_tokens_details": {"cached_tokens": tokens.cached or 0},
+    }
+    head = {"id": call_id, "object": "chat.completion", "created": int(time.time()), "model": model.name}
+    return head | {"choices": [{"index": 0, "message": message, "finish_reason": finish}], "usage": usage}
+
+
+def chunks(whole: Json) -> list[Json]:
+    """The provider is not asked to stream, so the reply is one chunk. Its end and its usage follow."""
+    head, (choice,) = whole | {"object": "chat.completion.chunk", "usage": None}, whole["choices"]
+    return [
+        head | {"choices": [{"index": 0, "delta": choice["message"], "finish_reason": None}]},
+        head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]},
+        head | {"choices": [], "usage": whole["usage"]},
+    ]
+
+
+def _parse(content: bytes) -> tuple[_Body, Any]:
+    try:
+        data = json.loads(content)
+        return _Body.model_validate(data), data
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        place = ".".join(str(part) for part in error["loc"] if "[" not in str(part)) or "The request"
+        cause = "Tackroom passes on only text" if "content" in error["loc"] else error["msg"]
+        raise Refusal(f"{one_line(place, 100)}: {cause}.") from None
+    except (ValueError, RecursionError):
+        raise Refusal("The request is not JSON, or is nested too deeply.") from None
