@@ -48,7 +48,8 @@ class Setup:
     revision: Revision
     model: ModelChoice
     tiers: dict[str, ModelChoice]
-    harness: str
+    # The harness and its version, where they have been looked up already.
+    harness: str = ""
 
 
 def launch_from_page(started_by: str) -> Launch:
@@ -116,7 +117,7 @@ def create_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, lau
     run = Run.objects.create(
         version=version,
         revision=setup.revision,
-        harness=setup.harness,
+        harness=setup.harness or harness_label(setup.revision),
         model_name=str(setup.model),
         model=setup.model.model_dump(mode="json"),
         tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},

@@ -51,7 +51,7 @@ def _afresh(run: Run, targets: Sequence[str], launch: Launch) -> Run:
     trials = scored.select_related("graded_task").order_by("id")
     tasks = {trial.graded_task.key: trial.graded_task for trial in trials}
     return create_run(
-        run.version, list(tasks.values()), Setup(run.revision, run.model_choice, run.tier_choices, run.harness), launch
+        run.version, list(tasks.values()), Setup(run.revision, run.model_choice, run.tier_choices), launch
     )
 
 

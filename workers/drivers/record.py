@@ -30,7 +30,7 @@ class Record:
         # Prompts that are recorded already, and those that are sent but not yet read, by their text.
         self._told: Counter[str] = Counter()
         self._steers: dict[str, ev.Prompt] = {}
-        self._is_closed = False
+        self._goal, self._is_closed = ("", ""), False
         # Gives what to record in place of a refinement.
         self.on_refined: Callable[[ev.Refined], ev.Body] = lambda refined: refined
 
@@ -84,6 +84,8 @@ class Record:
         for _, member, line in sorted(lines, key=lambda found: found[0]):
             member.note(line)
             self._pass_on(self._transcript.feed(member.key, line))
+            if line["customType"].text == "session_slash_command_result" and not line["details"]["success"]:
+                self._emit(member.key, ev.Notice(text=line["content"].prose))
         self._record_side_calls(self._unclaimed.overdue())
         return bool(lines)
 
@@ -93,16 +95,18 @@ class Record:
         except LimitHit as hit:
             self._stage.emit(ev.Notice(text=f"{hit} The rest is not recorded."))
         self._is_closed = True
-        self._record_side_calls(self._unclaimed.overdue(all_of_them=True))
         self.end_children(outcome, deleted)
 
     def end_children(self, outcome: ev.Outcome, deleted: Collection[str]) -> None:
         """For when the harness's processes are gone."""
+        self._record_side_calls(self._unclaimed.overdue(all_of_them=True))
         cut_as: ev.Outcome = "timed-out" if outcome == "timed-out" else "cancelled"
         for at, key, body in self._transcript.close(datetime.now(UTC), deleted, cut_as):
-            # A parent that we stopped while it waited has left nobody.
-            if isinstance(body, ev.SessionEnded) and body.outcome == "abandoned" and outcome != "finished":
-                body = ev.SessionEnded(outcome=cut_as, reason="It was stopped with its parent.")
+            # The files cannot tell a parent that left from one that we stopped while it waited.
+            if isinstance(body, ev.SessionEnded) and body.outcome in ("abandoned", cut_as) and key not in deleted:
+                left = ev.SessionEnded(outcome="abandoned", reason="Its parent stopped while it ran.")
+                cut = ev.SessionEnded(outcome=cut_as, reason="It was stopped with its parent.")
+                body = left if outcome == "finished" else cut
             self._pass_on([ev.Timed(at, key, body)])
 
     def _meter(self, key: str, message: Loose) -> ev.ModelCall:
@@ -135,6 +139,10 @@ class Record:
                 return None
             case ev.Prompt(source="task" | "person" | "gates"):
                 return self._prompt(member, body)
+            case ev.GoalChanged():
+                # Prime Agent saves its goal twice a turn, with the count of tokens.
+                earlier, self._goal = self._goal, (body.status, body.objective)
+                return None if earlier == self._goal else body
             case ev.Compacted():
                 self._record_side_calls(self._unclaimed.claim_for("compaction", body.text), member)
             case ev.Refined() | ev.RefineRefused():

@@ -1,7 +1,9 @@
 """Where an outside harness runs: its sandbox, its private folders and its way to the gateway."""
 
+import re
 import secrets
 import socket
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from workers.harness.setting import Setting
 from workers.sandbox.output import Output
 from workers.sandbox.policy import GATEWAY_PORT, NO_SANDBOX, SYSTEM_PATH
 from workers.sandbox.process import Exit, Process, Serve, shell
+from workers.sandbox.workspace import remove_folder
 
 OUTPUT_HEAD, OUTPUT_TAIL = 4000, 12_000
 
@@ -36,6 +39,8 @@ class Stage:
         # With no sandbox the loopback is everyone's, so the port is any free one and the key is checked.
         self._shared = socket.create_server(("127.0.0.1", 0)) if self.policy.tier == NO_SANDBOX else None
         self.url = f"http://127.0.0.1:{self._shared.getsockname()[1] if self._shared else GATEWAY_PORT}/v1"
+        # A socket's path may hold about 100 bytes, and outside a sandbox the usual temporary folder takes most of them.
+        self._temporary = Path(tempfile.mkdtemp(prefix="tr-")) if self._shared else None
         self.key = secrets.token_hex(16) if self._shared else "unused"
         self._server = Server(switchboard, switchboard.break_down, self.key if self._shared else "")
         self._process: Process | None = None
@@ -58,6 +63,7 @@ class Stage:
         chosen = dict(text.split("=", 1) for text in self.setting.assignment.agent.settings.program.variables)
         search_path = ":".join(map(str, [self.policy.python / "bin", *self.program.search_path, SYSTEM_PATH]))
         ours = {"HOME": self.policy.inside(self.state / "home"), "PATH": search_path, "DO_NOT_TRACK": "1"}
+        ours |= {"TMPDIR": str(self._temporary)} if self._temporary else {}
         if self.policy.hosts:
             # Even where the task's hosts send 127.0.0.1 to the proxy, the gateway is reached directly.
             direct = ",".join(filter(None, [self.policy.direct_hosts, f"127.0.0.1:{GATEWAY_PORT}"]))
@@ -89,12 +95,15 @@ class Stage:
         try:
             await self.clear()
         finally:
-            if self._shared:
+            if self._shared and self._temporary:
                 self._shared.close()
+                remove_folder(self._temporary)
 
     def failure(self, ended: Exit) -> Exception:
         """What it means that the program ended like this, when it should not have."""
-        last_failure, cause = self.switchboard.last_failure, last_line(self._output.text())
+        last_failure, printed = self.switchboard.last_failure, self._output.text()
+        # Node ends a crash with its own version, well below the error.
+        cause = last_line("\n".join(re.findall(r"(?m)^\w*Error: .*", printed)) or printed)
         if last_failure and ended.code is not None:
             return last_failure
         if self.switchboard.answered_calls or ended.code is None:
