@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,6 +7,7 @@ import typer
 from dashboard.cli import output
 from dashboard.cli.review import Why
 from dashboard.cli.startup import open_data_folder, system_user
+from runs.core.entries import SETTINGS_FILE
 from runs.core.text import count, listing, one_line
 
 if TYPE_CHECKING:
@@ -20,19 +22,36 @@ app.add_typer(agents, name="agent")
 def add(
     folder: Path,
     relink: Annotated[bool, typer.Option("--relink", help="Use this folder for the agent of that name.")] = False,
+    name: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
+    layout: Annotated[
+        str | None, typer.Option(help="tackroom, prime, ouro, openclaw or hermes. Default: recognise it.")
+    ] = None,
 ) -> None:
-    """Link a folder as an agent, which takes the folder's name."""
+    """Link a folder as an agent: Tackroom's own, or one of Prime Agent, ouro-agents, OpenClaw or Hermes."""
     open_data_folder()
-    from runs.core.trees import read_tree
-    from runs.queries.files import StoredFiles
+    from runs.queries.agents import how_it_runs, layout_of, tree_of, warnings_for
     from runs.services.agents import add_agent
+    from runs.services.suggestions import read_inbox
 
-    revision = add_agent(folder=folder, author=system_user(), relink=relink)
-    name, files = revision.agent.name, sorted(read_tree(StoredFiles(), revision.snapshot_id))
+    revision = add_agent(folder=folder, author=system_user(), relink=relink, name=name, layout=layout)
+    agent = revision.agent
+    agent.refresh_from_db()
+    kind, warnings, inbox = layout_of(agent), warnings_for(revision), read_inbox(agent).place
+    files = sorted(tree_of(revision.snapshot_id).keys() - ({SETTINGS_FILE} if kind.first_settings else set()))
+    waiting = agent.proposals.exclude(origin="").filter(status="pending").count()
+    lines = [
+        f"Recognised {kind.title}.",
+        f'Linked "{agent.name}" with {count(len(files), "file")}, as snapshot {revision.snapshot_id[:10]}.',
+        *agent.skipped,
+        *warnings,
+        f"Dream proposals are read from {inbox}. Waiting for review: {waiting}." if inbox else "",
+        how_it_runs(revision),
+        f"Run it with: tackroom run BATTERY --agent {shlex.quote(agent.name)}",
+    ]
+    facts = {"layout": kind.key, "files": files, "skipped": agent.skipped, "warnings": warnings}
     output.result(
-        {"name": name, "revision": revision.pk, "snapshot": revision.snapshot_id, "files": files},
-        f'Linked "{name}" with {count(len(files), "file")}, as snapshot {revision.snapshot_id[:10]}.',
-        f"Run it with: tackroom run BATTERY --agent {name}",
+        {"name": agent.name, "revision": revision.pk, "snapshot": revision.snapshot_id, **facts},
+        *(one_line(line, 1000) for line in lines if line),
     )
 
 
@@ -82,7 +101,9 @@ def rollback(
 
 
 def _print(revision: "Revision") -> None:
-    from runs.queries.agents import revision_report
+    from runs.queries.agents import layout_of, revision_report
 
+    effects = layout_of(revision.agent).effects(revision.paths)
     undo = f"To undo this: tackroom agent revert {revision.agent.name} {revision.pk}"
-    output.result(revision_report(revision), revision.why, f"Changed {listing(revision.paths)}.", undo)
+    report = {**dict(revision_report(revision)), "takes_effect": effects}
+    output.result(report, revision.why, f"Changed {listing(revision.paths)}.", *effects, undo)

@@ -82,7 +82,9 @@ def proposals(
     open_data_folder()
     from runs.queries.lookups import find_proposal
     from runs.queries.proposals import listed_proposals, proposal_report
+    from runs.services.suggestions import collect_suggestions
 
+    collect_suggestions()
     if proposal:
         return _print(find_proposal(proposal))
     reports = [proposal_report(each) for each in listed_proposals(status or "")]
@@ -103,6 +105,22 @@ def approve(
         from runs.services.review import approve_proposal
 
         approve_proposal(proposal=found, author=system_user(), why=why, shown=shown)
+
+
+@app.command()
+def settle(
+    proposal: ProposalArgument,
+    text: Annotated[Path, typer.Option(help="A file with the whole text that the agent's file should have.")],
+    path: Annotated[str | None, typer.Option(help="The agent's file. Default: the one that is suggested.")] = None,
+) -> None:
+    """Turn a suggestion, such as an ouro-agents dream proposal, into an edit that can be proved and approved."""
+    with _deciding(proposal) as found:
+        from runs.core.entries import MAX_FILE_BYTES
+        from runs.formats.toml import read_text_file
+        from runs.services.review import settle_proposal
+
+        target = Path(path).as_posix() if path else next(iter(found.paths), "")
+        settle_proposal(proposal=found, path=target, text=read_text_file(text, MAX_FILE_BYTES), author=system_user())
 
 
 @app.command()
@@ -147,8 +165,10 @@ def _print(proposal: "Proposal") -> None:
 
     shown = preview(proposal)
     lines = [Text(f"Proposal {proposal.pk} for {proposal.agent.name} is {proposal.status}: {proposal.summary}")]
-    words = (proposal.rationale, proposal.expected_outcome, *proposal.flags)
+    words = (proposal.rationale, proposal.expected_outcome, *proposal.flags, *shown.warnings)
     lines += [Text(one_line(each, 2000)) for each in words if each]
+    if proposal.is_unsettled:
+        lines.append(Text(f"\nIt suggests:\n{printable(proposal.suggestion).rstrip()}"))
     for diff in shown.diffs:
         lines.append(
             Text(f"\n{one_line(diff.path)} ({diff.kind}{', line ends too' * diff.has_other_line_ends})", style="bold")
@@ -161,5 +181,10 @@ def _print(proposal: "Proposal") -> None:
                 Text(f"Too long to compare line by line. This is the new text:\n{printable(diff.new_text or '')}")
             )
     key = f" This diff's key is {shown.fingerprint}." * (proposal.status == "pending")
-    report = {**dict(proposal_report(proposal)), "shown": shown.fingerprint}
+    if key and proposal.is_unsettled:
+        key = f"\nWrite the file as it should be, then run: tackroom settle {proposal.pk} --text FILE"
+    if shown.effects and proposal.status != "rejected":
+        lines.append(Text("\n".join(["", *shown.effects])))
+    facts = {"suggestion": proposal.suggestion, "warnings": shown.warnings, "takes_effect": shown.effects}
+    report = {**dict(proposal_report(proposal)), "shown": shown.fingerprint, **facts}
     output.result(report, *lines, f"\n{page_url(proposal.get_absolute_url())}{key}")

@@ -45,6 +45,7 @@ def run_battery(
     from dashboard.cli.following import follow
     from dashboard.cli.local_workers import OnDemand
     from dashboard.cli.printing import print_runs
+    from runs.queries.agents import how_it_runs
     from runs.services.launch import Launch, for_each, launch_runs
 
     workers = OnDemand()
@@ -61,6 +62,8 @@ def run_battery(
     runs = launch_runs(battery=found, launches=for_each(launch, model or (), agent or ()))
     numbers = listing(str(run.pk) for run in runs)
     output.note(f"Runs {numbers} are launched." if len(runs) > 1 else f"Run {numbers} is launched.")
+    for how in dict.fromkeys(filter(None, (how_it_runs(run.revision) for run in runs))):
+        output.note(how)
     if not detach:
         raise typer.Exit(follow(runs, workers))
     for run in runs:

@@ -20,7 +20,18 @@ from runs.core.text import estimated_tokens
 from runs.core.trees import read_text, shown_path
 from runs.formats.system_prompt import plain_prompt
 from runs.models import Agent, Bisection, Revision
-from runs.queries.agents import authors_of, changed_paths, diffs_between, history_of, reversal, state_of, tree_of
+from runs.queries.agents import (
+    authors_of,
+    changed_paths,
+    diffs_between,
+    history_of,
+    how_it_runs,
+    layout_of,
+    reversal,
+    state_of,
+    tree_of,
+    warnings_for,
+)
 from runs.queries.catalogue import listed_agents
 from runs.queries.files import StoredFiles
 from runs.queries.workers import live_workers
@@ -45,7 +56,9 @@ def agent(request: HttpRequest, pk: int) -> HttpResponse:
     authors = authors_of(revision, [path for path, _ in page])
     files = [(shown_path(path), read_text(StoredFiles(), entry.content), authors[path]) for path, entry in page]
     recent = history_of(revision.agent)[:RECENT]
-    return render(request, "agents/agent.html", context | {"page": page, "files": files, "recent": recent})
+    layout = layout_of(revision.agent)
+    context |= {"page": page, "files": files, "recent": recent, "layout": layout, "warnings": warnings_for(revision)}
+    return render(request, "agents/agent.html", context | {"how_it_runs": how_it_runs(revision)})
 
 
 def prompt(request: HttpRequest, pk: int) -> HttpResponse:
@@ -80,6 +93,7 @@ def revision(request: HttpRequest, pk: int) -> HttpResponse:
         "agent": found.agent,
         "revision": found,
         "head": head,
+        "effects": layout_of(found.agent).effects(found.paths) if found.before_id else [],
         "in_the_way": diffs_between(found.snapshot_id, head.snapshot_id, conflicts[:FILES_PER_PAGE]),
     }
     return render(request, "agents/revision.html", context | _diffs(request, found.before_id, found.snapshot_id))
@@ -129,6 +143,7 @@ def _frame(request: HttpRequest, pk: int) -> tuple[dict[str, object], Revision]:
     found = get_object_or_404(Agent, pk=pk)
     problem, head, asked = try_to_scan(agent=found), found.head, number_parameter(request, "revision")
     shown = get_object_or_404(found.all_revisions, pk=asked) if asked else head
+    found.refresh_from_db(fields=["skipped"])
     return {"agent": found, "head": head, "revision": shown, "problem": problem}, shown
 
 

@@ -1,5 +1,6 @@
 """The review queue, a proposal's page, and the audit log."""
 
+import re
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -19,7 +20,7 @@ from dashboard.views.common import (
 )
 from runs.core.errors import BadInput, Refused
 from runs.models import Proposal, Run
-from runs.queries.agents import changes_to_look_at
+from runs.queries.agents import changes_to_look_at, layout_of, texts_of, tree_of
 from runs.queries.comparison import compare_runs
 from runs.queries.evidence import recurrence_of
 from runs.queries.proposals import (
@@ -36,13 +37,15 @@ from runs.services.agents import try_to_scan
 from runs.services.launch import launch_from_page
 from runs.services.proofs import start_proof
 from runs.services.refining import start_refinement, trials_to_refine
-from runs.services.review import approve_proposal, reject_proposal
+from runs.services.review import approve_proposal, reject_proposal, settle_proposal
+from runs.services.suggestions import collect_suggestions
 from runs.services.undoing import revert_proposal
 
 CHANGES_SHOWN = 50
 
 
 def queue(request: HttpRequest) -> HttpResponse:
+    collect_suggestions()
     filters = {"search": text_parameter(request, "search"), "status": text_parameter(request, "status")}
     is_queue = request.resolver_match and request.resolver_match.url_name == "review"
     proposals = listed_proposals("pending" if is_queue else filters["status"], filters["search"])
@@ -77,6 +80,8 @@ def proposal(request: HttpRequest, pk: int) -> HttpResponse:
     trials = [each.trial for each in evidence if each.trial.gate_count]
     context = {
         "problem": problem,
+        "layout": layout_of(found.agent),
+        "is_builtin": found.agent.head.snapshot.agent_settings.harness == "builtin",
         "preview": preview(found),
         "evidence": evidence,
         "measured": recurrence_of(trials) if trials else [],
@@ -103,6 +108,8 @@ def decide(request: HttpRequest, pk: int) -> HttpResponse:
 
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
     author, found, problem = approver(request).name, _proposal(pk), ""
+    if found.origin and not found.proofs.exists():
+        return _settle(request, found, author)
     typed = {name.removeprefix("file:"): request.POST[name] for name in request.POST if name.startswith("file:")}
     texts, why = {path: str(text) for path, text in typed.items()}, request.POST.get("why", "")
     if request.method == "POST":
@@ -117,6 +124,28 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
     key = request.POST.get("shown") or shown.fingerprint
     context = {"proposal": found, "files": files, "shown": key, "has_moved": key != shown.fingerprint, "why": why}
     return render(request, "review/edit.html", context | {"problem": problem}, status=400 if problem else 200)
+
+
+def _settle(request: HttpRequest, found: Proposal, author: str) -> HttpResponse:
+    """A suggestion's text can be settled again until a proof stands for it."""
+    if found.status not in Proposal.UNDECIDED:
+        return redirect(found)
+    problem, seen = try_to_scan(agent=found.agent), found.agent.head
+    path = text_parameter(request, "path") or next(iter(found.paths), "")
+    now, settled = texts_of(seen.snapshot), texts_of(found.candidate)
+    is_settled = not found.is_unsettled and path in found.paths and found.base_id == seen.snapshot_id
+    text = (settled if is_settled else now).get(path.lower(), "")
+    if request.method == "POST":
+        path, text, number = (request.POST.get(name, "") for name in ("path", "text", "revision"))
+        seen = get_object_or_404(found.agent.revisions, pk=int(number) if re.fullmatch("[0-9]{1,9}", number) else 0)
+        try:
+            settle_proposal(proposal=found, path=path, text=text, author=author, seen=seen)
+            return redirect(found)
+        except (BadInput, Refused) as error:
+            problem = str(error)
+    context = {"proposal": found, "path": path, "text": text, "revision": seen, "problem": problem}
+    status = 400 if request.method == "POST" else 200
+    return render(request, "review/settle.html", context | {"paths": sorted(tree_of(seen.snapshot_id))}, status=status)
 
 
 def prove(request: HttpRequest, pk: int) -> HttpResponse:
@@ -152,12 +181,13 @@ def _proofs(found: Proposal) -> dict[str, Any]:
     pairings = [proof.pairing for proof in proofs]
     is_live = any(pairing.state == pairing.State.RUNNING for pairing in pairings)
     is_stalled = is_live and not live_workers().exists()
+    can_prove = found.status == Proposal.Status.PENDING and not is_live and not found.is_unsettled
     return {
         "proposal": found,
         "proofs": [
             (p.pairing, compare_runs(p.pairing.baseline, p.pairing.candidate), is_out_of_date(p)) for p in proofs
         ],
-        "form": ProofForm(None, proposal=found) if found.status == Proposal.Status.PENDING and not is_live else None,
+        "form": ProofForm(None, proposal=found) if can_prove else None,
         "is_live": is_live,
         "is_stalled": is_stalled,
         "cursor": sum(pairing.baseline.change + pairing.candidate.change for pairing in pairings) * 2 + is_stalled,

@@ -27,14 +27,51 @@ _KINDS: dict[Kind, re.Pattern[str]] = {
 }
 _FOLDERS = re.compile(rf"notes|memory|lessons|subagents|skills(/{_NAME})?")
 
+# Files that only the folders of other programs have.
+_LINKED_KINDS: dict[Kind, re.Pattern[str]] = {
+    "soul": re.compile(r"identity\.md"),
+    "directive": re.compile(r"(agents|boot|bootstrap|tools|curiosity|teams/[^/]+/heartbeat)\.md"),
+    "note": re.compile(r"(teams/[^/]+/)?notes\.md"),
+    "memory": re.compile(r"user\.md|(memories|shared)/.+|teams/[^/]+/memory\.md"),
+    "skill": re.compile(r"skills/.+"),
+    "subagent": re.compile(r"subagents/.+"),
+}
+# What the built-in agent takes each of those for.
+_STAND_INS = {
+    r"(agents|identity|notes)\.md": r"notes/\1.md",
+    r"(?:memories/)?user\.md": "memory/user.md",
+    r"memories/memory\.md": "memory.md",
+    r"shared/memory/memory\.md": "memory/shared.md",
+    r"teams/([^/]+)/memory\.md": r"memory/team-\1.md",
+    r"skills/([^/]+)\.md": r"skills/\1/skill.md",
+    r"skills/(?!.*/(?:references|templates|assets|scripts)/).+/([^/]+)/skill\.md": r"skills/\1/skill.md",
+}
+
 
 def kind_of(path: str) -> Kind | None:
     """None for a file that is not tracked."""
     return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(path.lower())), None)
 
 
+def role_of(path: str) -> Kind | None:
+    """The kind of a file in any snapshot, whichever program's folder it came from."""
+    linked = (kind for kind, pattern in _LINKED_KINDS.items() if pattern.fullmatch(path.lower()))
+    return kind_of(path) or next(linked, None)
+
+
+def as_sessions_see(paths: Iterable[str]) -> dict[str, str]:
+    """A snapshot's paths, by the lower-case path of Tackroom's own layout under which a session gets each."""
+    paths = sorted(paths)
+    seen = {path.lower(): path for path in paths if kind_of(path)}
+    for path in (path for path in paths if not kind_of(path)):
+        for pattern, stand_in in _STAND_INS.items():
+            if found := re.fullmatch(pattern, path.lower()):
+                seen.setdefault(found.expand(stand_in), path)
+    return seen
+
+
 def kinds_of(paths: Iterable[str]) -> list[Kind]:
-    found = set(map(kind_of, paths))
+    found = set(map(role_of, paths))
     return [kind for kind in _KINDS if kind in found]
 
 
@@ -44,7 +81,7 @@ def holds_entries(folder: str) -> bool:
 
 def is_memory(path: str) -> bool:
     """Memories and lessons change all the time, so they hash apart from the files that make up the harness."""
-    return kind_of(path) in ("memory", "lesson")
+    return role_of(path) in ("memory", "lesson")
 
 
 def spelled_as_in(paths: Iterable[str], path: str) -> str:
@@ -52,7 +89,7 @@ def spelled_as_in(paths: Iterable[str], path: str) -> str:
     known = {
         "/".join(parts[:end]).lower(): "/".join(parts[:end])
         for parts in (p.split("/") for p in paths)
-        for end in (1, 2, 3)
+        for end in range(1, len(parts) + 1)
     }
     spelled = ""
     for part in path.split("/"):

@@ -12,6 +12,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from runs.core.diffs import MAX_LINES, shared_ends
+from runs.core.memory_lists import SEPARATOR, entries_in, is_memory_list, merge_entries
 from runs.core.trees import Entry, Source, Store, Tree, changes, put_bytes
 
 # The new content of each file that changes, or None for one that is deleted.
@@ -73,11 +74,20 @@ def rebase(source: Source, before: Tree, after: Tree, onto: Tree) -> Rebased:
             edits[path] = new
         elif current == new:
             continue
-        elif old is None or new is None or current is None or (merged := merge_lines(old, new, current)) is None:
+        elif old is None or new is None or current is None or (merged := _merge(path, old, new, current)) is None:
             conflicts.append(path)
         elif merged != current:
             edits[path] = merged
     return Rebased(edits, conflicts)
+
+
+def _merge(path: str, base: bytes, one: bytes, other: bytes) -> bytes | None:
+    """Hermes adds every memory at the end of the file, so by lines any two additions would collide."""
+    if not is_memory_list(path):
+        return merge_lines(base, one, other)
+    old, ours, theirs = (entries_in(as_text(data)) for data in (base, one, other))
+    merged = merge_entries(old, ours, theirs)
+    return None if merged is None else other if merged == theirs else SEPARATOR.join(merged).encode()
 
 
 def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:

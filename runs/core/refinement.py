@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator
 
 from runs.core.batteries import Task
-from runs.core.entries import Kind, kind_of
+from runs.core.entries import Kind, role_of
 from runs.core.text import listing
 from runs.core.trees import Tree, changes
 from runs.core.values import Frozen
@@ -49,7 +49,7 @@ def outside_edit_flags(before: Tree, after: Tree) -> list[str]:
         old, new = (tree[path].size if path in tree else 0 for tree in (before, after))
         if old >= SMALLEST_WATCHED_BYTES and new < old * SHARP_SHRINK:
             flags.append(f"{path} shrank from {old:,} to {new:,} bytes." if path in after else f"{path} was deleted.")
-        elif kind_of(path) == "soul":
+        elif role_of(path) == "soul":
             flags.append(f"{path} was changed outside review.")
     return flags
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runs.core.agents import AgentSettings, AgentState
-from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, holds_entries, kind_of
+from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, as_sessions_see, holds_entries, kind_of
 from runs.core.errors import BadInput
 from runs.core.text import one_line
 from runs.core.trees import Source, Tree, read_text, shown_path
@@ -44,7 +44,8 @@ def read_agent_folder(folder: Path) -> AgentSource:
 
 
 def load_state(store: Source, tree: Tree, settings: AgentSettings) -> AgentState:
-    return AgentState(settings, {path.lower(): read_text(store, entry.content) for path, entry in tree.items()})
+    paths = as_sessions_see(tree)
+    return AgentState(settings, {seen: read_text(store, tree[path].content) for seen, path in paths.items()})
 
 
 def _tracked_files(root: Path, folder: Path) -> Iterator[tuple[str, Path]]:

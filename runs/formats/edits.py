@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from runs.core.agents import AgentSettings
 from runs.core.entries import LAYOUT, MAX_FILE_BYTES, MAX_FILES, MAX_NAME_BYTES, kind_of
@@ -14,7 +14,9 @@ from runs.formats.toml import parse_toml, validate
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.*?\n)??---[ \t]*(\n|$)", re.DOTALL)
 
 
-def check_edits(existing: Iterable[str], edits: Edits) -> None:
+def check_edits(
+    existing: Iterable[str], edits: Edits, tracks: Callable[[str], object] = kind_of, described: str = LAYOUT
+) -> None:
     """Raises BadInput with the reason. `existing` are the paths that the agent has before them."""
     if not edits:
         raise BadInput("That edit changes nothing. Other line ends or a BOM alone are no change.")
@@ -27,7 +29,7 @@ def check_edits(existing: Iterable[str], edits: Edits) -> None:
     if len(set(after)) < len(after):
         raise BadInput("Two of the files would differ only in letter case.")
     for path, data in edits.items():
-        _check_path(path)
+        _check_path(path, tracks, described)
         if data is None and path not in before:
             raise BadInput(f"{path} cannot be deleted: the agent has no such file.")
         if data is not None:
@@ -46,9 +48,9 @@ def without_front_matter(text: str) -> tuple[str, str]:
     return (found[1] or "", text[found.end() :]) if found else ("", text)
 
 
-def _check_path(path: str) -> None:
-    if kind_of(path) is None or not path.isprintable() or "\\" in path:
-        raise BadInput(f'"{one_line(path, 100)}" is not one of an agent\'s files. Those are {LAYOUT}.')
+def _check_path(path: str, tracks: Callable[[str], object], described: str) -> None:
+    if not tracks(path) or not path.isprintable() or "\\" in path:
+        raise BadInput(f'"{one_line(path, 100)}" is not one of an agent\'s files. Those are {described}.')
     if any(len(part.encode()) > MAX_NAME_BYTES for part in path.split("/")):
         raise BadInput(f'"{one_line(path, 60)}" has a name of more than {MAX_NAME_BYTES} bytes.')
 
@@ -78,6 +80,6 @@ def _check_python(path: str, text: str) -> None:
 
 
 def _check_skill_is_described(folder: str, paths: list[str]) -> None:
-    files = [path for path in paths if path.startswith(f"{folder.lower()}/")]
+    files = [path for path in paths if path.startswith(f"{folder.lower()}/") and kind_of(path)]
     if files and f"{folder.lower()}/skill.md" not in files:
         raise BadInput(f"The skill {folder} is broken: it has Python and no SKILL.md that says what it is for.")

@@ -81,7 +81,8 @@ def stored_entry(kind: str, entry_id: str, stored: object) -> PrimeEntry | None:
         return None
     fields: dict[str, Any] = {key: stored[key] for key in _TEXTS if isinstance(stored.get(key), str)}
     fields |= {key: stored[key] for key in _OBJECTS if isinstance(stored.get(key), dict)}
-    return PrimeEntry(kind, **fields | {"id": entry_id}) if {"title", "content"} <= fields.keys() else None
+    fields["id"] = entry_id
+    return PrimeEntry(kind, **fields) if {"title", "content"} <= fields.keys() else None
 
 
 def parse_state(data: bytes | str, source: object = STATE_FILE) -> dict[str, Any]:

@@ -3,11 +3,12 @@
 import hashlib
 import os
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from runs.core.merge import content_of
-from runs.core.trees import Source, Tree, changes
+from runs.core.trees import Source, Tree, changes, parents
 from runs.formats.agent_folder import leads_astray
 
 # A hidden name is never tracked. It is always the same, so that the next write clears what a killed one left.
@@ -18,46 +19,76 @@ class WriteFailed(Exception):
     """The files that had been written were put back."""
 
 
-def write_through(folder: Path, source: Source, before: Tree, after: Tree) -> None:
+class Medium:
+    """How a folder holds a snapshot's files."""
+
+    def leads_astray(self, root: Path, name: str) -> bool:
+        return leads_astray(root, name)
+
+    def decoded(self, path: str, data: bytes) -> bytes:
+        """The snapshot's bytes for those of the file."""
+        return data
+
+    def encoded(self, path: str, data: bytes) -> bytes:
+        """The file's bytes for those of the snapshot."""
+        return data
+
+
+def write_through(folder: Path, source: Source, before: Tree, after: Tree, medium: Medium) -> None:
     """Each file is replaced in one step. Calling it again finishes a write that was cut off."""
     folder = folder.resolve()
     # Deletions go first, since a new name may differ from an old one only in letter case.
     paths = sorted((change.path for change in changes(before, after)), key=lambda path: path in after)
     try:
         for path in paths:
-            if not _move(folder, path, source, before, after):
+            if not _move(folder, path, source, before, after, medium):
                 raise WriteFailed(f"{folder / path} was edited meanwhile.")
     except (OSError, WriteFailed) as error:
         for each in reversed(paths):
             with suppress(OSError):
-                _move(folder, each, source, after, before)
+                _move(folder, each, source, after, before, medium)
         cause = f"{folder / path} cannot be written: {error.strerror}." if isinstance(error, OSError) else str(error)
         raise WriteFailed(cause) from None
 
 
-def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree) -> bool:
-    """False, and nothing is touched, if the file holds neither side's content."""
-    old, new = (tree[path].content if path in tree else None for tree in (before, after))
-    place, target = folder / path, Path(os.path.realpath(folder / path))
-    if leads_astray(folder, path):
-        return False
+def replace_file(target: Path, data: bytes, is_as_expected: Callable[[], bool]) -> bool:
+    """In one step. The question is asked last, to leave a person's editor as little time as can be."""
     partial = target.with_name(_PARTIAL)
     try:
-        if _digest(target) == new:
-            return True
-        if (data := content_of(source, after, path)) is not None:
-            _prepare(partial, data, like=target)
-        # Looked at last, to leave a person's editor as little time as can be.
-        if _digest(target) != old:
+        _prepare(partial, data, like=target)
+        if not is_as_expected():
             return False
-        place.unlink() if data is None else partial.replace(target)
+        partial.replace(target)
         _sync(target.parent)
     finally:
         with suppress(OSError):
             partial.unlink()
-    if data is None and path.count("/") == 2:
-        with suppress(OSError):
-            place.parent.rmdir()
+    return True
+
+
+def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree, medium: Medium) -> bool:
+    """False, and nothing is touched, if the file holds neither side's content."""
+    old, new = (tree[path].content if path in tree else None for tree in (before, after))
+    place, target = folder / path, Path(os.path.realpath(folder / path))
+    if medium.leads_astray(folder, path) or (target.exists() and not target.is_file()):
+        return False
+
+    def digest() -> str | None:
+        return hashlib.sha256(medium.decoded(path, target.read_bytes())).hexdigest() if target.exists() else None
+
+    with suppress(OSError):
+        target.with_name(_PARTIAL).unlink()
+    if digest() == new:
+        return True
+    if (data := content_of(source, after, path)) is not None:
+        return replace_file(target, medium.encoded(path, data), lambda: digest() == old)
+    if digest() != old:
+        return False
+    place.unlink()
+    _sync(target.parent)
+    with suppress(OSError):
+        for parent in parents(path)[:0:-1]:
+            (folder / parent).rmdir()
     return True
 
 
@@ -70,10 +101,6 @@ def _prepare(partial: Path, data: bytes, like: Path) -> None:
         os.fsync(file.fileno())
     if like.exists():
         shutil.copymode(like, partial)
-
-
-def _digest(path: Path) -> str | None:
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.exists() else None
 
 
 def _sync(folder: Path) -> None:

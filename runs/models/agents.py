@@ -21,6 +21,10 @@ class Agent(models.Model):
     name = models.CharField(max_length=200, unique=True)
     # Empty for the default agent.
     folder = models.TextField(blank=True)
+    # Whose format the folder is in. It is settled at linking, so that a stray file cannot change it.
+    layout = models.CharField(max_length=16, default="tackroom")
+    # What the last reading of the folder passed over, as sentences.
+    skipped = models.JSONField(default=list)
 
     def get_absolute_url(self) -> str:
         return f"/agents/{self.pk}/"

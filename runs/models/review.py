@@ -36,10 +36,23 @@ class Proposal(models.Model):
     status = models.CharField(max_length=16, choices=Status, default=Status.PENDING, db_index=True)
     # The revert or rollback that last took its change out, or brought it back.
     turned_by = models.ForeignKey(Revision, models.PROTECT, null=True, related_name="+")
+    # For one that another program made: the name of its file there, and the change in that program's words.
+    origin = models.TextField(blank=True)
+    suggestion = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["agent", "origin"], condition=~models.Q(origin=""), name="queued_once")
+        ]
 
     def get_absolute_url(self) -> str:
         return f"/review/{self.pk}/"
+
+    @property
+    def is_unsettled(self) -> bool:
+        """It is only words so far, and a person has yet to say what the file should be."""
+        return bool(self.origin) and self.base_id == self.candidate_id
 
     @property
     def kinds(self) -> list[Kind]:
@@ -68,6 +81,7 @@ class Decision(models.Model):
         REVERT = "revert", "reverted"
         ROLLBACK = "rollback", "rolled back"
         KEEP = "keep", "kept"
+        SETTLE = "settle", "settled the text of"
 
     agent = models.ForeignKey(Agent, models.PROTECT, related_name="decisions")
     action = models.CharField(max_length=20, choices=Action)

@@ -1,5 +1,6 @@
 """An agent's files and history."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from django.db.models import QuerySet
@@ -9,8 +10,11 @@ from runs.core.diffs import Line, diff_words
 from runs.core.entries import is_memory
 from runs.core.merge import Edits, Rebased, as_text, content_of, in_style_of, rebase
 from runs.core.reports import RevisionReport
-from runs.core.trees import Tree, changes, read_tree, shown_path
+from runs.core.trees import Tree, changes, read_text, read_tree, shown_path
 from runs.formats.agent_folder import load_state
+from runs.formats.layouts import LAYOUTS
+from runs.formats.layouts.base import Layout
+from runs.formats.prime_state import unshown
 from runs.models import Agent, Revision, Snapshot
 from runs.queries.files import StoredFiles
 
@@ -31,6 +35,31 @@ def tree_of(digest: str | None) -> Tree:
 
 def state_of(snapshot: Snapshot) -> AgentState:
     return load_state(StoredFiles(), tree_of(snapshot.digest), snapshot.agent_settings)
+
+
+def layout_of(agent: Agent) -> Layout:
+    return LAYOUTS[agent.layout]
+
+
+def how_it_runs(revision: Revision) -> str:
+    """For another program's folder: what Tackroom's runs make of it, unless its settings choose another harness."""
+    layout = layout_of(revision.agent)
+    return layout.runs_as if layout.harness == revision.snapshot.agent_settings.harness else ""
+
+
+def texts_of(snapshot: Snapshot) -> dict[str, str]:
+    """Every file, by its own path in lower case."""
+    return {path.lower(): read_text(StoredFiles(), entry.content) for path, entry in tree_of(snapshot.digest).items()}
+
+
+def unshown_in(agent: Agent, harness: str, texts: Mapping[str, str]) -> dict[str, str]:
+    """By path, a warning for each file that the agent's program leaves out of its prompt or cuts short."""
+    return layout_of(agent).unshown(texts) | (unshown(texts) if harness == "prime" else {})
+
+
+def warnings_for(revision: Revision) -> list[str]:
+    snapshot = revision.snapshot
+    return list(unshown_in(revision.agent, snapshot.agent_settings.harness, texts_of(snapshot)).values())
 
 
 def history_of(agent: Agent) -> QuerySet[Revision]:

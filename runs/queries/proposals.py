@@ -1,19 +1,20 @@
 """Proposals as a reviewer sees them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from django.db.models import F, OuterRef, Q, QuerySet, Subquery
 
-from runs.core.agents import AgentState
-from runs.core.entries import SETTINGS_FILE
+from runs.core.agents import AgentSettings, AgentState
+from runs.core.entries import SETTINGS_FILE, as_sessions_see
 from runs.core.errors import BadInput
 from runs.core.merge import Edits, Rebased, as_text, edits_between, fingerprint, rebase
 from runs.core.reports import ProposalReport
 from runs.core.text import estimated_tokens, one_line
 from runs.formats.edits import settings_in
 from runs.formats.system_prompt import plain_prompt
-from runs.models import Decision, Evidence, Proof, Proposal, Revision, Snapshot
-from runs.queries.agents import FileDiff, changed_paths, file_diffs, state_of, tree_of
+from runs.models import Agent, Decision, Evidence, Proof, Proposal, Revision, Snapshot
+from runs.queries.agents import FileDiff, changed_paths, file_diffs, layout_of, texts_of, tree_of, unshown_in
 from runs.queries.files import StoredFiles
 
 REJECTIONS_SHOWN, EVIDENCE_SHOWN = 10, 20
@@ -28,6 +29,9 @@ class Preview:
     # The agent had changed these files since the proposal was made, on other lines.
     is_merged: bool
     added_prompt_tokens: int | None
+    # What the agent's program would not show its model, and when it would take up the edit.
+    warnings: list[str]
+    effects: list[str]
 
 
 def listed_proposals(status: str = "", search: str = "") -> QuerySet[Proposal]:
@@ -64,8 +68,10 @@ def preview(proposal: Proposal) -> Preview:
         before, edits = (before, edits) if now.conflicts or now.is_empty else (head.snapshot, now.edits)
         conflicts = now.conflicts
     tree = tree_of(before.digest)
+    tokens, warnings = _consequences(proposal.agent, before, edits)
+    effects = layout_of(proposal.agent).effects(sorted(edits) or proposal.paths)
     return Preview(
-        file_diffs(tree, edits), conflicts, fingerprint(tree, edits), edits != as_made, _added_tokens(before, edits)
+        file_diffs(tree, edits), conflicts, fingerprint(tree, edits), edits != as_made, tokens, warnings, effects
     )
 
 
@@ -140,14 +146,20 @@ def proposal_report(proposal: Proposal) -> ProposalReport:
     return ProposalReport(path=proposal.get_absolute_url(), agent=proposal.agent.name, base=proposal.base_id, **facts)
 
 
-def _added_tokens(before: Snapshot, edits: Edits) -> int | None:
-    """None if merged settings cannot be read."""
-    old = state_of(before)
-    changed = {path.lower(): data for path, data in edits.items()}
-    texts = {path: text for path, text in old.texts.items() if path not in changed}
-    texts |= {path.lower(): as_text(data) for path, data in edits.items() if data is not None}
+def _consequences(agent: Agent, before: Snapshot, edits: Edits) -> tuple[int | None, list[str]]:
+    """Added prompt tokens, and the warnings that the edit brings about. None if merged settings cannot be read."""
+    old, changed = texts_of(before), {path.lower() for path in edits}
+    new = {path: text for path, text in old.items() if path not in changed}
+    new |= {path.lower(): as_text(data) for path, data in edits.items() if data is not None}
     try:
-        new = AgentState(settings_in(texts.get(SETTINGS_FILE, ""), SETTINGS_FILE), texts)
+        settings = settings_in(new.get(SETTINGS_FILE, ""), SETTINGS_FILE)
     except BadInput:
-        return None
-    return estimated_tokens(plain_prompt(new)) - estimated_tokens(plain_prompt(old))
+        return None, []
+    was, now = unshown_in(agent, before.agent_settings.harness, old), unshown_in(agent, settings.harness, new)
+    warnings = [warning for path, warning in now.items() if path in changed or path not in was]
+    return _prompt_tokens(settings, new) - _prompt_tokens(before.agent_settings, old), warnings
+
+
+def _prompt_tokens(settings: AgentSettings, texts: Mapping[str, str]) -> int:
+    seen = {name: texts[path] for name, path in as_sessions_see(texts).items()}
+    return estimated_tokens(plain_prompt(AgentState(settings, seen)))

@@ -8,28 +8,55 @@ from django.db import transaction
 from runs.core.agents import DEFAULT_AGENT
 from runs.core.errors import BadInput, Refused
 from runs.core.text import one_line, storable
-from runs.formats.agent_folder import read_agent_folder
+from runs.formats.layouts import OWN, layout_named, recognise
 from runs.models import Agent, Revision
+from runs.queries.agents import layout_of
 from runs.queries.lookups import find_agent
-from runs.services.revisions import locked, record, scan, snapshot_of_folder, store_snapshot
+from runs.services.revisions import locked, record, record_folder, scan, store_snapshot
 
 
-def add_agent(*, folder: Path, author: str, relink: bool = False) -> Revision:
+def add_agent(
+    *, folder: Path, author: str, relink: bool = False, name: str | None = None, layout: str | None = None
+) -> Revision:
     """Link a folder. Adding it again records its edits, and adding it from a new place follows a move."""
-    folder = read_agent_folder(folder).folder
-    name, place = folder.name, str(folder)
+    if not os.path.isdir(folder):
+        raise BadInput(f"{folder}: there is no such folder. Name the folder that holds the agent's SOUL.md.")
+    named = folder.resolve()
+    known = _linked_to(named)
+    kind = layout_named(layout) if layout else layout_of(known) if known else recognise(named)
+    folder = kind.folder_for(named)
+    kind.read(folder)
+    known, place = _linked_to(folder), str(folder)
+    if known and name not in (None, known.name):
+        raise Refused(f'{folder} is already linked, as the agent "{known.name}".')
+    if name is None:
+        name = known.name if known else named.name if kind is OWN else named.name.lstrip(".")
     if name == DEFAULT_AGENT or one_line(name, 200) != name or not name or storable(place) != place:
         raise BadInput(
-            f'An agent takes its folder\'s name, and cannot be called "{one_line(name)}". Rename the folder.'
+            f'An agent takes its folder\'s name, and cannot be called "{one_line(name)}". '
+            "Rename the folder, or pass --name."
         )
     with transaction.atomic():
-        agent, is_new = Agent.objects.select_for_update().get_or_create(name=name, defaults={"folder": place})
+        facts = {"folder": place, "layout": kind.key}
+        agent, is_new = Agent.objects.select_for_update().get_or_create(name=name, defaults=facts)
         if is_new:
-            return record(agent, snapshot_of_folder(folder), Revision.Kind.LINK, author, "Linked the folder.")
+            return record_folder(agent, Revision.Kind.LINK, author, "Linked the folder.")
+        if agent.layout != kind.key:
+            other = "Link a copy of it" if known else "Link this one"
+            raise Refused(
+                f'The agent "{name}" is {layout_of(agent).title}, and cannot become {kind.title}. '
+                f"{other} under another --name."
+            )
         if agent.folder != place and os.path.isdir(agent.folder) and not relink:
-            raise Refused(f'The agent "{name}" is already linked to {agent.folder}. Rename one, or pass --relink.')
+            raise Refused(
+                f'The agent "{name}" is already linked to {agent.folder}. Rename one, or pass --name or --relink.'
+            )
         Agent.objects.filter(pk=agent.pk).update(folder=place)
         return scan_agent(name=name)
+
+
+def _linked_to(folder: Path) -> Agent | None:
+    return Agent.objects.filter(folder=storable(str(folder))).first()
 
 
 def scan_agent(*, name: str | None) -> Revision:

@@ -4,10 +4,12 @@ from runs.services.bisections import advance_bisections
 from runs.services.proofs import judge_proofs
 from runs.services.review import apply_policies
 from runs.services.revisions import finish_writes
+from runs.services.suggestions import collect_suggestions
 
 
 def follow_up() -> None:
     finish_writes()
+    collect_suggestions()
     judge_proofs()
     apply_policies()
     advance_bisections()

@@ -8,9 +8,8 @@ from runs.core.errors import BadInput, Refused
 from runs.core.merge import edited
 from runs.core.statistics import MAX_ROUNDS
 from runs.formats.battery import BatterySource
-from runs.formats.edits import check_edits
 from runs.models import BatteryVersion, Proof, Proposal
-from runs.queries.agents import tree_of
+from runs.queries.agents import layout_of, tree_of
 from runs.queries.comparison import compare_runs
 from runs.queries.proposals import proofs_to_judge, rebased
 from runs.services.agents import scan_agent
@@ -18,6 +17,7 @@ from runs.services.batteries import store_battery
 from runs.services.launch import Launch, chosen_tasks, create_run, setup_for
 from runs.services.pairing import advance_pairing, pair
 from runs.services.proposals import flag_for_battery
+from runs.services.review import require_settled
 from runs.services.revisions import draft, locked
 from runs.services.storage import FileStore
 
@@ -43,8 +43,9 @@ def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
     proposal.refresh_from_db()
     if proposal.status != Proposal.Status.PENDING:
         raise Refused(f"Proposal {proposal.pk} is {proposal.status}. Only a pending one can be proved.")
+    require_settled(proposal)
     base, edits = tree_of(head.snapshot_id), rebased(proposal, head).edits
-    check_edits(base, edits)
+    layout_of(proposal.agent).check(FileStore(), base, edits)
     setup_for(head, launch)
     version = plan.battery if isinstance(plan.battery, BatteryVersion) else store_battery(source=plan.battery)
     with locked(proposal.agent_id):

@@ -5,19 +5,18 @@ from pathlib import Path
 from typing import Any
 
 from runs.core import batteries, events
-from runs.core.entries import LAYOUT, spelled_as_in
+from runs.core.entries import as_sessions_see, spelled_as_in
 from runs.core.errors import BadInput
 from runs.core.merge import Edits, as_text, content_of, edited, edits_between, fingerprint, in_style_of
 from runs.core.refinement import quotation_flags
 from runs.core.text import one_line
 from runs.core.trees import Tree
-from runs.formats.agent_folder import read_agent_folder
-from runs.formats.edits import check_edits
+from runs.formats.layouts.base import Layout
 from runs.models import Agent, Attempt, Battery, Event, Evidence, Proposal, Run, Task, Trial
-from runs.queries.agents import tree_of
+from runs.queries.agents import layout_of, tree_of
 from runs.queries.lookups import find_agent
 from runs.services.corrections import checked_reason
-from runs.services.review import apply_policy
+from runs.services.review import apply_policy, checked_edits
 from runs.services.revisions import locked, require_folder, scan, store_snapshot
 from runs.services.storage import FileStore
 
@@ -38,11 +37,12 @@ def propose_from_folder(
     """The folder's files are laid over the agent's, byte for byte."""
     why, expected, agent = checked_reason(why), checked_reason(expected, required=False), find_agent(name)
     require_folder(agent)
-    source = read_agent_folder(folder) if folder else None
-    if source and source.folder == Path(agent.folder):
+    layout = layout_of(agent)
+    source = layout.read_proposed(folder) if folder else None
+    if source and source.folder == layout.root(Path(agent.folder)):
         raise BadInput(f"{folder} is the agent's own folder, whose edits apply at once. Propose from a copy.")
     if source and not source.tree and not deleted:
-        raise BadInput(f"{folder} has none of an agent's files. Those are {LAYOUT}.")
+        raise BadInput(f"{folder} has none of an agent's files. Those are {layout.described}.")
     with locked(agent.pk) as agent:
         base = tree_of(scan(agent).snapshot_id)
     files = (
@@ -53,8 +53,7 @@ def propose_from_folder(
     gone = {spelled_as_in(base, Path(path).as_posix()): None for path in deleted}
     for path in files.keys() & gone.keys():
         raise BadInput(f"{path} is both in the folder and to be deleted. Choose one.")
-    edits = {**_real_changes(base, files), **gone}
-    check_edits(base, edits)
+    edits = checked_edits(agent, base, {**_real_changes(base, files), **gone})
     summary = one_line(why.partition("\n")[0], 120)
     words = {"summary": summary, "rationale": "" if why == summary else why, "expected_outcome": expected}
     proposal = _create(agent, base, edits, trials, author=author, **words)
@@ -68,11 +67,12 @@ def propose_from_event(attempt: Attempt, event: Event) -> None:
     trial, refined = attempt.trial, event.body
     assert isinstance(refined, events.Refined)
     agent, base = trial.revision.agent, tree_of(trial.revision.snapshot_id)
+    layout = layout_of(agent)
     # A session builds on what it has proposed before, as if that had been approved.
     for earlier in attempt.events.filter(kind=refined.kind, number__lt=event.number, data__is_global=True):
         assert isinstance(earlier.body, events.Refined)
-        base = edited(FileStore(), base, _as_edits(base, earlier.body))
-    if not (edits := _as_edits(base, refined)):
+        base = edited(FileStore(), base, _as_edits(layout, base, earlier.body))
+    if not (edits := _as_edits(layout, base, refined)):
         return
     reviewed = list(Trial.objects.filter(pk__in=trial.task.definition.refines))
     proposal = agent.proposals.filter(status__in=Proposal.UNDECIDED, fingerprint=fingerprint(base, edits)).first()
@@ -120,10 +120,20 @@ def _create(agent: Agent, base: Tree, edits: Edits, trials: Sequence[Trial], **f
     return proposal
 
 
-def _as_edits(base: Tree, refined: events.Refined) -> Edits:
-    texts = {spelled_as_in(base, edit.path): edit.content for edit in refined.edits}
+def _as_edits(layout: Layout, base: Tree, refined: events.Refined) -> Edits:
+    """A session names files as Tackroom does. What has no file of its own in the folder is added to the nearest."""
+    seen, texts = as_sessions_see(base), dict[str, str | None]()
+    for edit in sorted(refined.edits, key=lambda edit: edit.path.lower().endswith(".py")):
+        if path := seen.get(edit.path.lower()):
+            texts[path] = edit.content
+        elif edit.content is not None:
+            path = spelled_as_in([*base, *texts], layout.home_for(edit.path))
+            is_shared = path.lower() != edit.path.lower()
+            so_far = texts.get(path) or as_text(content_of(FileStore(), base, path))
+            texts[path] = layout.joined(path, so_far, edit.content) if is_shared else edit.content
     old = {path: content_of(FileStore(), base, path) for path in texts}
-    return _real_changes(base, {p: None if text is None else in_style_of(text, old[p]) for p, text in texts.items()})
+    edits = {path: None if text is None else in_style_of(text, old[path]) for path, text in texts.items()}
+    return _real_changes(base, layout.in_own_form(base, edits))
 
 
 def _real_changes(base: Tree, edits: Edits) -> Edits:

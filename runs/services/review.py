@@ -4,17 +4,17 @@ import os
 from collections.abc import Mapping
 from contextlib import suppress
 
+from runs.core.entries import spelled_as_in
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import Edits, as_text, content_of, edited, fingerprint, in_style_of
 from runs.core.text import listing, storable
 from runs.core.trees import Tree
-from runs.formats.edits import check_edits
-from runs.models import Decision, Proposal, Revision
-from runs.queries.agents import tree_of
+from runs.models import Agent, Decision, Proposal, Revision
+from runs.queries.agents import layout_of, tree_of
 from runs.queries.comparison import compare_runs
 from runs.queries.proposals import is_out_of_date, proofs_of
 from runs.services.corrections import checked_reason
-from runs.services.revisions import Change, change_agent, locked, mark_if_stale
+from runs.services.revisions import Change, change_agent, locked, mark_if_stale, scan, store_snapshot
 from runs.services.storage import FileStore
 
 POLICY = "policy"
@@ -37,6 +37,49 @@ def approve_proposal(
         return _change(proposal, tree, edits, action, author, why)
 
     return change_agent(proposal.agent, decide)
+
+
+def settle_proposal(*, proposal: Proposal, path: str, text: str, author: str, seen: Revision | None = None) -> None:
+    """Turns a suggestion into an edit, which then waits like any other. `seen` is what the text was written against."""
+    with locked(proposal.agent_id) as agent:
+        head = scan(agent)
+        _require_undecided(proposal)
+        if not proposal.origin:
+            raise Refused(f"Proposal {proposal.pk} is an exact edit already. To change it, edit it on its page.")
+        if proposal.proofs.filter(pairing__state="running").exists():
+            raise Refused(f"A proof of proposal {proposal.pk} is going on. Wait for it, or cancel it.")
+        if not path:
+            raise BadInput(f"Proposal {proposal.pk} names none of the agent's files. Say which to change, with --path.")
+        base = tree_of((seen or head).snapshot_id)
+        path = spelled_as_in(base, storable(path))
+        edits = checked_edits(agent, base, {path: in_style_of(storable(text), content_of(FileStore(), base, path))})
+        candidate = store_snapshot(edited(FileStore(), base, edits))
+        if proposal.proofs.exists() and fingerprint(base, edits) != proposal.fingerprint:
+            raise Refused(
+                f"Proposal {proposal.pk} has a proof of its present text. Use Edit on its page, or reject it."
+            )
+        proposal.base, proposal.candidate = store_snapshot(base), candidate
+        proposal.paths, proposal.fingerprint = sorted(edits), fingerprint(base, edits)
+        proposal.save(update_fields=["base", "candidate", "paths", "fingerprint"])
+        mark_if_stale(proposal, head)
+        agent.decisions.create(action=Decision.Action.SETTLE, author=author, proposal=proposal)
+
+
+def require_settled(proposal: Proposal) -> None:
+    if proposal.is_unsettled:
+        raise Refused(
+            f"Proposal {proposal.pk} is only a suggestion so far. Settle its text first, "
+            f"on its page or with `tackroom settle {proposal.pk} --text FILE`."
+        )
+
+
+def checked_edits(agent: Agent, tree: Tree, edits: Edits) -> Edits:
+    """As the agent's program would write them. Raises BadInput if it would not accept them."""
+    layout = layout_of(agent)
+    formed = layout.in_own_form(tree, edits)
+    edits = {path: data for path, data in formed.items() if data is None or data != content_of(FileStore(), tree, path)}
+    layout.check(FileStore(), tree, edits)
+    return edits
 
 
 def reject_proposal(*, proposal: Proposal, author: str, why: str = "") -> None:
@@ -92,6 +135,7 @@ def _require_undecided(proposal: Proposal) -> None:
 
 def _edits_now(proposal: Proposal, head: Revision) -> Edits:
     _require_undecided(proposal)
+    require_settled(proposal)
     now = mark_if_stale(proposal, head)
     if proposal.status == Proposal.Status.STALE:
         cause = (
@@ -114,5 +158,5 @@ def _with_texts(tree: Tree, proposed: Edits, texts: Mapping[str, str]) -> Edits:
 
 
 def _change(proposal: Proposal, tree: Tree, edits: Edits, action: str, author: str, why: str) -> Change:
-    check_edits(tree, edits)
+    edits = checked_edits(proposal.agent, tree, edits)
     return Change(edited(FileStore(), tree, edits), proposal.summary, action, author, why, proposal.pk)

@@ -16,20 +16,21 @@ from django.db import transaction
 
 from runs.core.entries import SETTINGS_FILE, is_memory
 from runs.core.errors import BadInput, Refused
-from runs.core.merge import Rebased, rebase
+from runs.core.merge import Rebased, edited, rebase
 from runs.core.refinement import outside_edit_flags
 from runs.core.text import listing
 from runs.core.trees import Tree, changes, put_tree, read_text
-from runs.formats.agent_folder import read_agent_folder
 from runs.formats.edits import settings_in
 from runs.formats.staging import Staging
-from runs.formats.write_through import WriteFailed, write_through
+from runs.formats.write_through import WriteFailed
 from runs.models import Agent, Decision, PendingWrite, Proposal, Revision, Snapshot
-from runs.queries.agents import tree_of
+from runs.queries.agents import layout_of, tree_of
 from runs.queries.proposals import approval_of, rebased
 from runs.services.storage import FileStore
+from runs.services.suggestions import queue_suggestions
 
 OUTSIDE = "outside edit"
+MAX_SKIPPED = 100
 _KINDS = {Decision.Action.REVERT: Revision.Kind.REVERT, Decision.Action.ROLLBACK: Revision.Kind.ROLLBACK}
 
 
@@ -62,7 +63,26 @@ def scan(agent: Agent) -> Revision:
             "If it moved, run `tackroom agent add` on it. To get its files back, make it again, empty, and revert that."
         )
         raise BadInput(f'The folder of agent "{agent.name}" is gone: {agent.folder}. {moved}')
-    return record(agent, snapshot_of_folder(Path(agent.folder)), Revision.Kind.OUTSIDE, OUTSIDE, "")
+    return record_folder(agent, Revision.Kind.OUTSIDE, OUTSIDE, "")
+
+
+def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
+    """Call inside `locked`."""
+    layout = layout_of(agent)
+    source = layout.read(Path(agent.folder))
+    tree = source.tree
+    if layout.first_settings and (head := agent.revisions.first()):
+        tree = {**tree, SETTINGS_FILE: tree_of(head.snapshot_id)[SETTINGS_FILE]}
+    elif layout.first_settings:
+        tree = edited(source.files, tree, {SETTINGS_FILE: layout.first_settings.encode()})
+    if not (snapshot := Snapshot.objects.filter(digest=put_tree(Staging(), tree)).first()):
+        source.files.commit(FileStore())
+        snapshot = store_snapshot(tree)
+    revision = record(agent, snapshot, kind, author, why)
+    if (skipped := [*source.files.notes, *queue_suggestions(agent)][:MAX_SKIPPED]) != agent.skipped:
+        agent.skipped = skipped
+        agent.save(update_fields=["skipped"])
+    return revision
 
 
 def change_agent(agent: Agent, decide: Callable[[Revision], Change]) -> Revision:
@@ -100,14 +120,6 @@ def require_folder(agent: Agent) -> None:
         raise Refused("The default agent keeps no state. Link a folder with `tackroom agent add FOLDER`, and run that.")
 
 
-def snapshot_of_folder(folder: Path) -> Snapshot:
-    source = read_agent_folder(folder)
-    if known := Snapshot.objects.filter(digest=put_tree(Staging(), source.tree)).first():
-        return known
-    source.files.commit(FileStore())
-    return store_snapshot(source.tree)
-
-
 def store_snapshot(tree: Tree) -> Snapshot:
     """Its files must have been stored. Raises BadInput if its settings are wrong."""
     texts = (read_text(FileStore(), entry.content) for path, entry in tree.items() if path.lower() == SETTINGS_FILE)
@@ -141,7 +153,8 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
         agent=agent, snapshot=snapshot, before=head.snapshot if head else None, paths=paths, **facts
     )
     for proposal in _touched(revision, Proposal.UNDECIDED):
-        mark_if_stale(proposal, revision)
+        if not proposal.is_unsettled:
+            mark_if_stale(proposal, revision)
     return revision
 
 
@@ -155,9 +168,10 @@ def mark_if_stale(proposal: Proposal, head: Revision) -> Rebased:
 
 def _carry_through(agent: Agent, write: PendingWrite) -> None:
     decision = Decision(agent=agent, write_key=write.key, **write.decision)
+    before, after = tree_of(agent.head.snapshot_id), tree_of(write.snapshot_id)
     try:
-        write_through(Path(agent.folder), FileStore(), tree_of(agent.head.snapshot_id), tree_of(write.snapshot_id))
-    except WriteFailed as failure:
+        layout_of(agent).write(Path(agent.folder), FileStore(), before, after, write.summary)
+    except (BadInput, WriteFailed) as failure:
         decision.failure = str(failure)
     else:
         kind = _KINDS.get(Decision.Action(decision.action), Revision.Kind.APPROVAL)

@@ -1,0 +1,55 @@
+"""The kinds of folder that can be linked as an agent, and telling them apart."""
+
+import os
+from pathlib import Path
+
+from runs.core.entries import SETTINGS_FILE, holds_entries, kind_of
+from runs.core.errors import BadInput
+from runs.core.text import listing, one_line, suggest
+from runs.formats.layouts.base import Layout
+from runs.formats.layouts.hermes import Hermes
+from runs.formats.layouts.linked import LinkedLayout, children, has
+from runs.formats.layouts.openclaw import OpenClaw
+from runs.formats.layouts.ouro import Ouro
+from runs.formats.layouts.prime import Prime
+
+OWN = Layout()
+_LINKED: tuple[LinkedLayout, ...] = (Prime(), Ouro(), Hermes(), OpenClaw())
+LAYOUTS = {layout.key: layout for layout in (OWN, *_LINKED)}
+
+
+def layout_named(key: str) -> Layout:
+    if key.strip().lower() not in LAYOUTS:
+        raise BadInput(f'There is no layout "{one_line(key)}". {suggest(key.lower(), LAYOUTS)}')
+    return LAYOUTS[key.strip().lower()]
+
+
+def recognise(folder: Path) -> Layout:
+    """Another program's layout is never chosen if that would leave out a file of Tackroom's own."""
+    if has(folder, SETTINGS_FILE):
+        return OWN
+    marks = {layout: layout.mark(folder) for layout in _LINKED}
+    sure, own = [layout for layout in marks if marks[layout] == "sure"], _own_files(folder)
+    fitting = [layout for layout in sure or marks if marks[layout] != "none" and all(map(layout.pattern_of, own))]
+    if len(fitting) == 1:
+        return fitting[0]
+    if not sure and not fitting:
+        return OWN
+    choices: list[Layout] = [*fitting] or [*sure, OWN]
+    left_out = [name for name in own if not (fitting or sure)[0].pattern_of(name)]
+    raise BadInput(
+        f"{folder} could be {' or '.join(each.title for each in choices)}"
+        + f", since it has {one_line(listing(left_out, 3))}" * bool(left_out)
+        + f". Say which, with {' or '.join(f'--layout {each.key}' for each in choices)}."
+    )
+
+
+def _own_files(root: Path, folder: str = "") -> list[str]:
+    found = []
+    for path in children(root / folder):
+        name = path.relative_to(root).as_posix()
+        if os.path.isdir(path) and not path.is_symlink():
+            found += _own_files(root, name) if holds_entries(name) else []
+        elif kind_of(name):
+            found.append(name)
+    return found
