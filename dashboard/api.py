@@ -27,12 +27,12 @@ from runs.core.reports import (
     TrialReport,
 )
 from runs.core.values import Label, Number, Text
-from runs.formats.exports import FORMATS
 from runs.models import Agent, Battery, Person, Run, Trial
 from runs.queries import history, reports
 from runs.queries.agents import history_of, revision_report
 from runs.queries.catalogue import listed_batteries
 from runs.queries.comparison import compare_runs
+from runs.queries.exports import exported
 from runs.queries.findings import listed_findings
 from runs.queries.lookups import find_baseline, find_battery
 from runs.queries.proposals import listed_proposals, proposal_report
@@ -87,8 +87,9 @@ class TrialDetail(TrialReport):
 class BatteryReport(Schema):
     id: int
     name: str
-    version: str
-    tasks: int
+    # Null for a battery that is known only from imported runs.
+    version: str | None
+    tasks: int | None
     baseline: int | None
 
 
@@ -156,10 +157,10 @@ def cancel(request: HttpRequest, run_id: Id) -> Any:
 
 
 @api.get("/runs/{run_id}/export")
-def export(request: HttpRequest, run_id: Id, format: Literal["markdown", "csv", "junit"] = "markdown") -> HttpResponse:
-    return HttpResponse(
-        FORMATS[format].write(reports.run_report(_run(run_id))), content_type="text/plain; charset=utf-8"
-    )
+def export(
+    request: HttpRequest, run_id: Id, format: Literal["markdown", "csv", "junit", "atif"] = "markdown"
+) -> HttpResponse:
+    return HttpResponse(exported(_run(run_id), format), content_type="text/plain; charset=utf-8")
 
 
 @api.get("/trials/{trial_id}", response=TrialDetail)
@@ -167,7 +168,9 @@ def get_trial(request: HttpRequest, trial_id: Id) -> Any:
     trial = get_object_or_404(Trial, pk=trial_id)
     ((_, report),) = reports.trial_reports(Trial.objects.filter(pk=trial_id))
     results = trial.graded_by.gate_results.all() if trial.graded_by else ()
-    return TrialDetail(**dict(report), run=trial.run_id, gate_results=[result.outcome for result in results])
+    return TrialDetail(
+        **dict(report), run=trial.run_id, gate_results=[result.outcome for result in results if result.gate]
+    )
 
 
 @api.get("/trials/{trial_id}/events", response=list[events.Event])
@@ -195,7 +198,11 @@ def grid(request: HttpRequest, chosen: Query[ChosenRuns]) -> Any:
 def list_batteries(request: HttpRequest, paging: Query[Paging]) -> Any:
     return [
         BatteryReport(
-            id=b.pk, name=b.name, version=b.current.digest, tasks=b.current.task_count, baseline=b.baseline_id
+            id=b.pk,
+            name=b.name,
+            version=b.current and b.current.digest,
+            tasks=b.current and b.current.task_count,
+            baseline=b.baseline_id,
         )
         for b in paging.of(listed_batteries())
     ]

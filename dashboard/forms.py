@@ -64,7 +64,7 @@ class RunForm(_AgentForm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.battery_names = [battery.name for battery in listed_batteries()]
+        self.battery_names = [battery.name for battery in listed_batteries().exclude(current=None)]
         self._offer("battery", self.battery_names)
         self._offer("more_agents", self.agent_names)
 

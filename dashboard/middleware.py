@@ -3,7 +3,11 @@ from typing import Any
 
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponse
+from django.urls import reverse
 
+from runs.formats.imports.archives import MAX_ARCHIVE_BYTES
+
+MAX_FORM_BYTES = 8 * 2**20
 # Plotly styles its charts inline. Scripts get no such exception.
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
@@ -24,6 +28,22 @@ class LoginRequired(LoginRequiredMiddleware):
             if request.headers.get("HX-Request")
             else super().handle_no_permission(request, view_func)
         )
+
+
+def limit_body_size(get_response: Handler) -> Handler:
+    """Django would write an upload of any size to disk, and before it has checked who sent it."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        size = request.META.get("CONTENT_LENGTH") or "0"
+        if not size.isdecimal() or int(size[:18]) <= MAX_FORM_BYTES:
+            return get_response(request)
+        is_import = request.path == reverse("import") and getattr(request.user, "can_operate", False)
+        if is_import and int(size[:18]) <= MAX_ARCHIVE_BYTES + MAX_FORM_BYTES:
+            return get_response(request)
+        cause = "An upload may have 2 GiB. Use `tackroom import PATH`." if is_import else "The request is too large."
+        return HttpResponse(cause, content_type="text/plain", status=413)
+
+    return middleware
 
 
 def content_security_policy(get_response: Handler) -> Handler:

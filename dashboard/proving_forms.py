@@ -28,7 +28,7 @@ class _TrialsForm(forms.Form):
     )
 
     def __init__(self, data: QueryDict | None, agent: Agent, initial: dict[str, Any]) -> None:
-        names = [battery.name for battery in listed_batteries()]
+        names = [battery.name for battery in listed_batteries().exclude(current=None)]
         latest = listed_runs().filter(revision__agent=agent, version__battery__isnull=False).first()
         usual = {"battery": latest.title, "model": latest.model_name} if latest else {"battery": next(iter(names), "")}
         super().__init__(data, initial=usual | initial, label_suffix="")

@@ -56,6 +56,7 @@ MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "dashboard.middleware.limit_body_size",
     "django_htmx.middleware.HtmxMiddleware",
     "dashboard.middleware.LoginRequired",
     "dashboard.middleware.content_security_policy",

@@ -13,6 +13,7 @@ from dashboard.cli import (
     batteries,
     corrections,
     doctor,
+    importing,
     output,
     people,
     proving,
@@ -33,7 +34,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (serving, runs, corrections, scores, sessions, batteries, agents, review, proving, people, doctor):
+for module in (
+    serving,
+    runs,
+    corrections,
+    scores,
+    importing,
+    sessions,
+    batteries,
+    agents,
+    review,
+    proving,
+    people,
+    doctor,
+):
     app.add_typer(module.app)
 
 

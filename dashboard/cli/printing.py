@@ -73,6 +73,7 @@ def _grid(runs: Sequence[Run]) -> Iterator[RenderableType]:
 def _row(run: Run, trial: Trial, marks: dict[int, str]) -> list[str | Text]:
     labels = [marks[key] for key in trial.marks] + [finding.name for finding in trial.findings.all()]
     labels += [f"{trial.limit_reached} limit"] * bool(trial.limit_reached) + ["steered"] * trial.was_steered
+    labels += filter(None, [getattr(trial, "raised", "")])
     used = bool(trial.calls or trial.cut_calls)
     return [
         trial.task.key + (f" #{trial.number}" if run.trials_per_task > 1 else ""),

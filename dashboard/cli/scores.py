@@ -62,23 +62,25 @@ def pin(run: RunArgument) -> None:
 @app.command()
 def export(
     run: RunArgument,
-    format: Literal["markdown", "csv", "junit"] = "markdown",
+    format: Literal["markdown", "csv", "junit", "atif"] = "markdown",
+    trial: Annotated[str | None, typer.Option(help="For ATIF: only the trial with this number.")] = None,
     to: Annotated[Path | None, typer.Option("--output", "-o", help="Write it to this file.")] = None,
 ) -> None:
-    """Print a run as a findings report, a spreadsheet, or test results for CI."""
+    """Print a run as a findings report, a spreadsheet, test results for CI, or ATIF trajectories."""
     open_data_folder()
-    from runs.formats.exports import FORMATS
-    from runs.queries.lookups import find_run
-    from runs.queries.reports import run_report
+    from runs.queries.exports import exported
+    from runs.queries.lookups import find_run, find_trial
 
-    content = FORMATS[format].write(run_report(find_run(run)))
+    pieces = exported(find_run(run), format, find_trial(trial) if trial else None)
     if to:
-        to.write_bytes(content.encode())
+        with to.open("wb") as file:
+            file.writelines(piece.encode() for piece in pieces)
         output.result({"format": format, "path": str(to.resolve())}, f"Wrote {to}.")
     elif output.mode.json:
-        output.result({"format": format, "content": content})
+        output.result({"format": format, "content": "".join(pieces)})
     else:
-        typer.echo(content.encode(), nl=False)
+        for piece in pieces:
+            typer.echo(piece.encode(), nl=False)
 
 
 def _settle(baseline: "Run", candidate: "Run", rounds: int, sandboxed: bool) -> list["Run"]:

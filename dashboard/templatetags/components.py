@@ -104,21 +104,21 @@ def tokens(used: Tally) -> SafeString | str:
 
 @register.simple_tag
 def cost(used: Tally) -> SafeString | str:
-    return _figure(used, usage.show_cost(used), "No price is known for this model" if used.cost_usd is None else "")
+    return _figure(used, usage.show_cost(used), "No price is known" if used.cost_usd is None else "")
 
 
 @register.filter
 def token_parts(used: Tally) -> str:
-    if used.tokens is None:
-        return "The endpoint did not report its usage"
+    if used.input is None and used.output is None:
+        return "Its usage was not reported"
     cached = "" if used.cached is None else f" ({used.cached:,} cached)"
-    return f"{used.input:,} in{cached}, {used.output:,} out"
+    return f"{number(used.input)} in{cached}, {number(used.output)} out"
 
 
 def _figure(used: Tally, shown: str, detail: str) -> SafeString | str:
     if not (used.calls or used.cut_calls):
         return ""
-    cut = f"{text.count(used.cut_calls, 'call')} went unanswered and may have used more" if used.cut_calls else ""
+    cut = "A lower bound: some calls went unanswered or unrecorded" if used.is_lower_bound else ""
     title = ". ".join(filter(None, [detail, cut]))
     return format_html('<span title="{}"{}>{}</span>', title, mark_safe(' class="muted"' * (shown == "unknown")), shown)
 

@@ -21,7 +21,8 @@ def battery_list(request: HttpRequest) -> HttpResponse:
 
 def battery(request: HttpRequest, pk: int) -> HttpResponse:
     battery = get_object_or_404(Battery, pk=pk)
-    version = get_object_or_404(battery.versions, pk=number_parameter(request, "version") or battery.current_id)
+    wanted = number_parameter(request, "version") or battery.current_id
+    version = get_object_or_404(battery.versions, pk=wanted) if wanted else battery.versions.latest("id")
     context = {
         "battery": battery,
         "version": version,

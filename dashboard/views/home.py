@@ -16,7 +16,7 @@ RECENT_RUNS = 10
 
 def home(request: HttpRequest) -> HttpResponse:
     going = list(open_runs()[:RECENT_RUNS])
-    is_stalled = bool(going) and not live_workers().exists()
+    is_stalled = any(not run.imported_from for run in going) and not live_workers().exists()
     cursor = sum(run.pk + run.change for run in going) * 2 + is_stalled
     if cursor == cursor_of(request):
         return nothing_new()

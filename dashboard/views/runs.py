@@ -1,4 +1,4 @@
-import io
+import tempfile
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
@@ -21,14 +21,15 @@ from dashboard.views.common import (
 from runs.core.comparison import summarise
 from runs.core.errors import BadInput, Refused
 from runs.core.findings import GRAVEST, RULES
-from runs.formats.exports import FORMATS
 from runs.models import Run, Trial
 from runs.queries import runs as queries
 from runs.queries.comparison import fair_results
 from runs.queries.corrections import applied_corrections
+from runs.queries.exports import SUFFIXES, exported
 from runs.queries.findings import finding_counts
+from runs.queries.imports import import_report
 from runs.queries.lookups import find_battery
-from runs.queries.reports import listed_comments, run_report
+from runs.queries.reports import listed_comments
 from runs.queries.workers import live_workers
 from runs.services.batteries import pin_baseline
 from runs.services.launch import cancel_run, launch_runs
@@ -74,7 +75,7 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
     if run.is_session:
         return redirect(run.trials.get())
     is_live = run.is_open or is_winding_up
-    is_stalled = run.is_open and not live_workers().exists()
+    is_stalled = run.is_open and not run.imported_from and not live_workers().exists()
     if seen == run.change and is_live and is_stalled == ("stalled" in request.GET):
         return nothing_new()
     filters = {name: text_parameter(request, name) for name in ("search", "status", "sort", "finding")}
@@ -97,8 +98,16 @@ def scoreboard(request: HttpRequest, pk: int) -> HttpResponse:
         "finding_counts": counts,
         "abandoning": counts.get(GRAVEST),
         "seen": seen,
+        "source": import_report(run),
         # Under these, a change can move rows, so the table is sent whole.
-        "rows_move": bool(filters["status"] or filters["sort"] or filters["finding"] or run.edits or run.pairing_id),
+        "rows_move": bool(
+            filters["status"]
+            or filters["sort"]
+            or filters["finding"]
+            or run.edits
+            or run.pairing_id
+            or run.imported_from
+        ),
     }
     return render(request, "runs/scoreboard.html" if seen is None else "runs/scoreboard_update.html", context)
 
@@ -109,11 +118,12 @@ def chart(request: HttpRequest, pk: int) -> HttpResponse:
 
 def export(request: HttpRequest, pk: int, format: str) -> FileResponse:
     run = get_object_or_404(Run, pk=pk)
-    if format not in FORMATS:
+    if format not in SUFFIXES:
         raise Http404
-    return as_download(
-        io.BytesIO(FORMATS[format].write(run_report(run)).encode()), f"run-{pk}.{FORMATS[format].suffix}"
-    )
+    file = tempfile.SpooledTemporaryFile(2**22)  # noqa: SIM115
+    file.writelines(piece.encode() for piece in exported(run, format))
+    file.seek(0)
+    return as_download(file, f"run-{pk}.{SUFFIXES[format]}")
 
 
 @require_POST

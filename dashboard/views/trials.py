@@ -16,6 +16,7 @@ from runs.models import Attempt, Instruction, Trial
 from runs.queries import trials as queries
 from runs.queries.corrections import applied_corrections
 from runs.queries.files import StoredFiles
+from runs.queries.imports import import_report
 from runs.queries.reports import listed_comments
 from runs.queries.traces import outline_trace, transcript_page
 
@@ -35,6 +36,8 @@ class Viewed:
             raise Http404
         self.attempt: Attempt | None = chosen[-1] if chosen else None
         self.is_live = self.trial.is_open or bool(self.attempt and self.attempt.is_open)
+        # An imported trial's attempt is never open, but its events grow while it is followed.
+        self.is_going = bool(self.attempt and (self.attempt.is_open or (self.trial.run.imported_from and self.is_live)))
         self.showing = self.attempt.number if self.attempt and self.attempt.event_count else 0
         self.cursor = self.trial.change + (self.attempt.event_count if self.attempt else 0)
 
@@ -47,7 +50,8 @@ class Viewed:
 
     def render(self, template: str, **context: Any) -> HttpResponse:
         shared = {
-            name: getattr(self, name) for name in ("trial", "attempts", "attempt", "is_live", "showing", "cursor")
+            name: getattr(self, name)
+            for name in ("trial", "attempts", "attempt", "is_live", "is_going", "showing", "cursor")
         }
         return render(self.request, f"trials/{template}.html", {"run": self.trial.run, **shared, **context})
 
@@ -66,10 +70,11 @@ def trial_page(request: HttpRequest, pk: int) -> HttpResponse:
         "gates": list(graded_by.gate_results.all()) if graded_by else [],
         "corrections": [c for c in applied_corrections(trial.run) if family & {flip.trial for flip in c.trials}],
         "comments": listed_comments().filter(trial=trial),
-        "timeline": timeline(outline_trace(attempt), timezone.now() if attempt.is_open else None) if attempt else None,
+        "timeline": timeline(outline_trace(attempt), timezone.now() if viewed.is_going else None) if attempt else None,
         "untaken": Instruction.objects.filter(session__attempt=attempt, is_taken=False).select_related("session"),
         "changes": changes[:CHANGES_SHOWN],
         "change_count": len(changes),
+        "source": import_report(trial.run) if trial.run.is_session else None,
     }
     if cursor_of(request) is not None:
         return viewed.render("trial_update", **context)
@@ -79,7 +84,7 @@ def trial_page(request: HttpRequest, pk: int) -> HttpResponse:
 
 def events(request: HttpRequest, pk: int) -> HttpResponse:
     viewed, seen = Viewed(request, pk), number_parameter(request, "after") or 0
-    if viewed.attempt is None or (viewed.attempt.is_open and viewed.attempt.event_count <= seen):
+    if viewed.attempt is None or (viewed.is_going and viewed.attempt.event_count <= seen):
         return nothing_new()
     return viewed.render("events", **_transcript(viewed, seen))
 

@@ -45,9 +45,13 @@ class Task(TaskSettings):
     idle_seconds: float = 0
     # For a refinement: the trials whose record is its first prompt. Only the planner runs.
     refines: tuple[int, ...] = ()
+    # For an imported task: stands for its tests, which are not here.
+    checksum: str = ""
 
     def gates_digest(self) -> str:
         """Equal for tasks that are graded alike, whatever their gates are called and in whichever order."""
+        if self.checksum:
+            return self.checksum if len(self.checksum) == 64 else _digest(self.checksum)
         gates = sorted(gate.model_copy(update={"name": ""}).digest() for gate in self.gates)
         executes = any(isinstance(gate, RunGate | PytestGate) for gate in self.gates)
         return _digest([gates, self.hidden, executes and [float(self.gate_timeout), sorted(self.requirements)]])

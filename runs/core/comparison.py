@@ -37,6 +37,7 @@ class Result:
     usage: Tally = Tally()  # noqa: RUF009
     children: int = 0
     children_finished: int = 0
+    reward: float | None = None
 
 
 Results = Mapping[str, Sequence[Result]]
@@ -84,12 +85,16 @@ def summarise(results: Results) -> Statistics:
         trials=sum(map(len, results.values())),
         pass_rate=rate,
         interval=interval(total),
-        # A pass is a reward of 1 and a fail of 0. Each task weighs the same, however many of its trials were scored.
-        mean_reward=fmean(score.rate for score in each_task) if each_task else None,
+        mean_reward=fmean(_mean_reward(results[task]) for task in scores) if scores else None,
         pass_at_k={k: pass_at(k, each_task) or 0 for k in ks},
         pass_all_k={k: pass_all(k, each_task) or 0 for k in ks},
         flaky=[task for task, score in scores.items() if 0 < score.passes < score.trials],
     )
+
+
+def _mean_reward(results: Sequence[Result]) -> float:
+    """A pass is a reward of 1 and a fail of 0, unless the trial was imported with a reward of its own."""
+    return fmean(r.status == "pass" if r.reward is None else r.reward for r in results if r.status in SCORED)
 
 
 def paired_look(baseline: Results, candidate: Results, planned: int, targets: Sequence[str] = ()) -> Look:
@@ -204,9 +209,14 @@ def total_of(what: str, results: Results, tasks: Sequence[str]) -> float | None:
 
 def _figure(what: str, baseline: Side, candidate: Side, tasks: Sequence[str]) -> Figure:
     before, after = total_of(what, baseline.results, tasks), total_of(what, candidate.results, tasks)
-    return Figure(
-        what=what, baseline=before, candidate=after, ratio=after / before if before and after is not None else None
-    )
+    ratio = after / before if before and after is not None else None
+    bounds = _is_lower_bound(what, baseline, tasks), _is_lower_bound(what, candidate, tasks)
+    return Figure(what=what, baseline=before, candidate=after, ratio=ratio, are_lower_bounds=bounds)
+
+
+def _is_lower_bound(what: str, side: Side, tasks: Sequence[str]) -> bool:
+    scored = (result for task in tasks for result in side.results[task] if result.status in SCORED)
+    return what in ("tokens", "cost") and any(result.usage.is_lower_bound for result in scored)
 
 
 def _caveat(sides: Sequence[Side], plan: Plan | None) -> str:

@@ -27,6 +27,8 @@ class SessionStarted(Frozen):
     parent: str | None = None
     model: Text = ""
     read_only: bool = False
+    # An outside harness started it for its own ends, such as a summary. It is no delegated work.
+    is_chore: bool = False
     context_window: int | None = None
 
 
@@ -63,7 +65,7 @@ class ToolCall(Frozen):
         """The cell or shell command, or the arguments as they came if they hold neither."""
         try:
             arguments = json.loads(self.arguments, strict=False)
-            code = arguments.get("code", arguments.get("command"))
+            code = arguments.get("code", arguments.get("command", arguments.get("keystrokes")))
         except (ValueError, AttributeError, RecursionError):
             code = None
         return storable(code) if isinstance(code, str) else self.arguments

@@ -34,7 +34,7 @@ class Log:
 def keep_alive_log(trace: Trace) -> Log:
     if not trace.children:
         return Log("no children", "No child was spawned, so there was nobody to wait for.", [])
-    entries = [entry for thread in trace.threads.values() for entry in _entries(trace, thread)]
+    entries = [entry for thread in (*trace.roots, *trace.children) for entry in _entries(trace, thread)]
     began = trace.events[0].at
     lines = [Line(at.number, (at.at - began).total_seconds(), name, kind, text) for at, name, kind, text in entries]
     return _with_verdict(trace, sorted(lines, key=lambda line: (line.event, line.kind != "silence")))

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal, Self
 
 from runs.core.endpoints import ModelSettings
+from runs.core.imports import Raised, Skipped
 from runs.core.scores import SCORED
 from runs.core.statistics import Direction, Score
 from runs.core.text import count, listing
@@ -49,6 +50,28 @@ class SessionReport(Spending):
     queue_seconds: float
 
 
+class TrialImportReport(Frozen):
+    name: str
+    rewards: dict[str, float]
+    exception: Raised | None
+    # Seconds, by phase.
+    timings: dict[str, float]
+    # The harness's own total, and the sum of the calls in its logs.
+    reported: Usage | None
+    recounted: Usage | None
+
+
+class ImportReport(Frozen):
+    format: str
+    place: str
+    at: datetime
+    settings: dict[str, str]
+    unfinished: str | None
+    # How many trials raised one, whatever their status.
+    exceptions: int
+    skipped: list[Skipped]
+
+
 class TrialReport(Spending):
     id: int
     path: str
@@ -70,6 +93,8 @@ class TrialReport(Spending):
     findings: list[str]
     gates: list[GateReport]
     sessions: list[SessionReport]
+    reward: float | None = None
+    imported: TrialImportReport | None = None
 
 
 class Flip(Frozen):
@@ -174,7 +199,8 @@ class RunSummary(Spending):
     endpoint: str
     settings: ModelSettings
     scripted_model: bool
-    sandboxed: bool
+    # Null for an imported run.
+    sandboxed: bool | None
     passed: int
     failed: int
     errors: int
@@ -195,6 +221,7 @@ class RunReport(RunSummary):
     statistics: Statistics
     findings: list[FindingReport]
     comments: list[CommentReport]
+    imported: ImportReport | None = None
 
 
 class Difference(Frozen):
@@ -221,6 +248,8 @@ class Figure(Frozen):
     baseline: float | None
     candidate: float | None
     ratio: float | None
+    # For the baseline and the candidate.
+    are_lower_bounds: tuple[bool, bool] = (False, False)
 
     def shown(self, value: float | None) -> str:
         if value is None:
@@ -234,7 +263,11 @@ class Figure(Frozen):
 
     @property
     def both_shown(self) -> tuple[str, str]:
-        return self.shown(self.baseline), self.shown(self.candidate)
+        before, after = zip((self.baseline, self.candidate), self.are_lower_bounds, strict=True)
+        return self._bounded(*before), self._bounded(*after)
+
+    def _bounded(self, value: float | None, is_lower_bound: bool) -> str:
+        return "≥" * (is_lower_bound and value is not None) + self.shown(value)
 
 
 class Comparison(Frozen):

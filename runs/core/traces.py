@@ -44,6 +44,7 @@ class Thread(_Events):
     started: SessionStarted
     parent: "Thread | None"
     children: list["Thread"] = field(default_factory=list)
+    chores: list["Thread"] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     # The event that ended it, unless it is running.
     end: Event | None = None
@@ -104,7 +105,7 @@ class Thread(_Events):
 
     def subtree(self) -> Iterator["Thread"]:
         yield self
-        for child in self.children:
+        for child in (*self.children, *self.chores):
             yield from child.subtree()
 
 
@@ -121,7 +122,7 @@ class Trace(_Events):
             parent = self.threads.get(body.parent or "")
             self.threads[event.session] = Thread(event.session, body, parent)
             if parent:
-                parent.children.append(self.threads[event.session])
+                (parent.chores if body.is_chore else parent.children).append(self.threads[event.session])
         thread = self.threads[event.session]
         thread.events.append(event)
         self.events.append(event)
@@ -135,4 +136,4 @@ class Trace(_Events):
     @property
     def children(self) -> list[Thread]:
         """At every depth."""
-        return [thread for thread in self.threads.values() if thread.parent]
+        return [thread for thread in self.threads.values() if thread.parent and not thread.started.is_chore]

@@ -123,6 +123,8 @@ def show_cost(usage: Tally) -> str:
 
 
 def show_tokens(usage: Tally) -> str:
+    if (usage.input is None) != (usage.output is None):
+        return f"≥{usage.input_tokens + usage.output_tokens:,}"
     return "unknown" if usage.tokens is None else f"{_at_least(usage)}{usage.tokens:,}"
 
 

@@ -3,12 +3,35 @@
 import json
 import math
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from runs.core.text import storable
 
 MAX_COUNT = 10**12
+# Stands in where a record has no time at all.
+NO_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+# A session that stops mid-turn may be waiting for a tool. After this long it is taken to have been stopped.
+RECENT = timedelta(minutes=30)
+
+
+class TooDeep(ValueError):
+    pass
+
+
+def parse_json(data: bytes | str, max_nesting: int) -> Any:
+    """Raises ValueError."""
+    too_deep = TooDeep(f"it is nested more than {max_nesting} levels deep")
+    try:
+        value = json.loads(data, strict=False)
+    except RecursionError:
+        raise too_deep from None
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_nesting):
+        members = (member for each in level for member in (each.values() if isinstance(each, dict) else each))
+        if not (level := [member for member in members if isinstance(member, dict | list)]):
+            return value
+    raise too_deep
 
 
 class Loose:
@@ -72,6 +95,10 @@ class Loose:
 
 
 _MEDIA = {"image": "[an image]", "audio": "[a sound]", "document": "[a document]"}
+
+
+def is_recent(at: datetime) -> bool:
+    return abs(datetime.now(UTC) - at) < RECENT
 
 
 def seconds_between(start: datetime | None, end: datetime | None) -> float | None:

@@ -5,6 +5,7 @@ from runs.models.batteries import Battery, BatteryVersion, Task
 from runs.models.comments import Comment
 from runs.models.corrections import Correction, Undo
 from runs.models.findings import Finding
+from runs.models.imports import Import, ImportedTrial
 from runs.models.pairings import Pairing
 from runs.models.people import ApiToken, LoginLink, Person
 from runs.models.review import Bisection, Decision, Evidence, PendingWrite, Probe, Proof, Proposal
@@ -27,6 +28,8 @@ __all__ = [
     "Evidence",
     "Finding",
     "GateResult",
+    "Import",
+    "ImportedTrial",
     "Instruction",
     "LoginLink",
     "ModelCall",

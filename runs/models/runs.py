@@ -5,6 +5,7 @@ from django.db.models import Q
 
 from runs.core.endpoints import SCRIPTED, ModelChoice
 from runs.core.gates import GateOutcome
+from runs.core.imports import FORMAT_NAMES
 from runs.core.reports import apart_in_words, score_in_words
 from runs.core.statistics import Score
 from runs.models.agents import Revision
@@ -36,6 +37,8 @@ class Run(Metered):
     started_by = models.CharField(max_length=200)
     # Its name and version.
     harness = models.CharField(max_length=200)
+    # The format of the files that it was read from, if another program made it.
+    imported_from = models.CharField(max_length=16, blank=True)
     pairing = models.ForeignKey("Pairing", models.SET_NULL, null=True, related_name="runs")
     # Hashes of what its agent was given and of how it is now graded, which say whether two runs can be ranked.
     terms_key = models.CharField(max_length=64)
@@ -88,6 +91,10 @@ class Run(Metered):
     @property
     def title(self) -> str:
         return self.version.battery.name if self.version.battery else self.version.description or "Session"
+
+    @property
+    def imported_from_name(self) -> str:
+        return FORMAT_NAMES.get(self.imported_from, "")
 
     @property
     def is_scripted(self) -> bool:
@@ -172,6 +179,8 @@ class Trial(Metered):
     is_current = models.BooleanField(default=True)
     is_fair = models.BooleanField(default=True)
     reason = models.TextField(blank=True)
+    # An imported trial's valid reward, which may be a fraction.
+    reward = models.FloatField(null=True)
     limit_reached = models.CharField(max_length=16, blank=True)
     # A person sent it a message or cancelled a child, so its result is not the agent's alone.
     was_steered = models.BooleanField(default=False)
@@ -270,7 +279,7 @@ class Attempt(models.Model):
 class GateResult(models.Model):
     attempt = models.ForeignKey(Attempt, models.CASCADE, related_name="gate_results")
     name = models.CharField(max_length=200)
-    # The gate as it was when it gave this result.
+    # The gate as it was when it gave this result. Empty for an imported test.
     gate = models.JSONField()
     status = models.CharField(max_length=16)
     reason = models.TextField()

@@ -13,6 +13,7 @@ class Session(Metered):
     name = models.TextField()
     parent = models.ForeignKey("self", models.CASCADE, null=True, related_name="children")
     model_name = models.TextField(blank=True)
+    is_chore = models.BooleanField(default=False)
     outcome = models.CharField(max_length=16, default="running")
     # It has sent its parent a message, which is another fact than having finished.
     has_replied = models.BooleanField(default=False)

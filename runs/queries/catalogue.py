@@ -2,6 +2,7 @@
 
 from django.db.models import Count, Max, OuterRef, QuerySet, Subquery
 
+from runs.core.imports import IMPORTED_SUFFIX
 from runs.models import Agent, Battery, Revision, Run
 
 
@@ -14,6 +15,7 @@ def listed_agents(search: str = "") -> QuerySet[Agent]:
     head = Revision.objects.filter(agent=OuterRef("pk"), is_draft=False)
     return (
         Agent.objects.filter(name__icontains=search)
+        .exclude(name__endswith=IMPORTED_SUFFIX, folder="")
         .annotate(
             run_count=Count("all_revisions__runs"),
             snapshot=Subquery(head.values("snapshot")[:1]),
@@ -28,4 +30,6 @@ def runs_by_id(ids: list[int]) -> dict[int, Run]:
 
 
 def recent_models(limit: int = 10) -> list[str]:
-    return list(dict.fromkeys(Run.objects.order_by("-id").values_list("model_name", flat=True)[:200]))[:limit]
+    return list(
+        dict.fromkeys(Run.objects.filter(imported_from="").order_by("-id").values_list("model_name", flat=True)[:200])
+    )[:limit]

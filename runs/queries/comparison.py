@@ -22,10 +22,14 @@ def fair_results_of(runs: Sequence[Run], with_children: bool = False) -> dict[in
     children = _children(runs) if with_children else {}
     results: dict[int, defaultdict[str, list[Result]]] = {run.pk: defaultdict(list) for run in runs}
     trials = Trial.objects.filter(run__in=runs, is_fair=True).order_by("task__position", "number")
-    columns = ("id", "number", "graded_status", "graded_task__gates_digest", "agent_seconds", *TALLY_FIELDS)
-    for run, key, trial, number, status, digest, seconds, *used in trials.values_list("run", "task__key", *columns):
+    columns = ("id", "number", "graded_status", "graded_task__gates_digest", "agent_seconds", "reward", *TALLY_FIELDS)
+    for run, key, trial, number, status, digest, seconds, reward, *used in trials.values_list(
+        "run", "task__key", *columns
+    ):
         results[run][key].append(
-            Result(trial, number, status or "queued", digest, seconds, Tally(*used), *children.get(trial, (0, 0)))
+            Result(
+                trial, number, status or "queued", digest, seconds, Tally(*used), *children.get(trial, (0, 0)), reward
+            )
         )
     return {run: dict(each) for run, each in results.items()}
 
@@ -64,7 +68,7 @@ def round_estimate(runs: Sequence[Run], tasks: Sequence[str], rounds: int) -> di
 
 def _children(runs: Sequence[Run]) -> dict[int, tuple[int, int]]:
     children = Session.objects.filter(
-        attempt__trial__run__in=runs, attempt__state=Attempt.State.DECIDED, parent__isnull=False
+        attempt__trial__run__in=runs, attempt__state=Attempt.State.DECIDED, parent__isnull=False, is_chore=False
     )
     counts = (
         children.order_by()
@@ -75,6 +79,8 @@ def _children(runs: Sequence[Run]) -> dict[int, tuple[int, int]]:
 
 
 def _setup(run: Run) -> dict[str, str]:
+    if run.imported_from:
+        return {"battery": run.title, "harness": run.harness, "model": run.model_name, **run.source.settings}
     settings = {name.replace("_", " "): value for name, value in run.model_choice.settings}
     return {
         "battery": f"{run.title} {run.version.digest[:10]}",
@@ -116,6 +122,8 @@ def _task_setups(run: Run) -> dict[str, dict[str, str]]:
 
 def _words(task: Task, terms: Iterable[tuple[str, object]]) -> dict[str, str]:
     spec = task.spec
+    if not spec["prompts"]:
+        return {"gates": task.gates_digest[:10]}
     words = {
         key: show_duration(value) if key.endswith("timeout") and isinstance(value, float | int) else str(value).lower()
         for key, value in terms

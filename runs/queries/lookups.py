@@ -5,6 +5,7 @@ from typing import TypeVar
 from django.db.models import Model
 
 from runs.core.errors import BadInput, Refused
+from runs.core.imports import IMPORTED_SUFFIX
 from runs.core.text import listing, one_line, storable, suggest
 from runs.models import Agent, Attempt, Battery, BatteryVersion, Correction, Proposal, Revision, Run, Session, Trial
 
@@ -61,6 +62,8 @@ def find_battery(
     name: str, looked_for: str = "a folder with a battery.toml, a file or a stored battery"
 ) -> BatteryVersion:
     battery = Battery.objects.filter(name=storable(name)).select_related("current").first()
+    if battery and battery.current is None:
+        raise BadInput(f'The battery "{name}" is known only from imported runs, so its tasks are not here to be run.')
     if battery is None or battery.current is None:
         names = list(Battery.objects.values_list("name", flat=True))
         hint = suggest(name, names) if names else "`tackroom init battery FOLDER` writes an example."
@@ -69,7 +72,7 @@ def find_battery(
 
 
 def find_agent(name: str) -> Agent:
-    agent = Agent.objects.filter(name=storable(name)).first()
+    agent = Agent.objects.filter(name=storable(name)).exclude(name__endswith=IMPORTED_SUFFIX, folder="").first()
     if agent is None:
         hint = suggest(name, Agent.objects.values_list("name", flat=True))
         raise BadInput(f'There is no agent "{name}". {hint} `tackroom agent add FOLDER` adds one.')

@@ -14,13 +14,15 @@ from runs.core.reports import (
     SessionReport,
     TrialReport,
 )
+from runs.core.scores import SCORED
 from runs.models import Comment, Finding, GateResult, Run, Session, Trial
 from runs.queries.comparison import fair_results
 from runs.queries.corrections import applied_corrections
 from runs.queries.findings import listed_findings
+from runs.queries.imports import import_report, trial_import_report
 from runs.queries.runs import listed_runs
 
-_SAME_NAME = ("status", "started_by", "created_at", "harness", "sandboxed", "passed", "failed", "errors", "unscored")
+_SAME_NAME = ("status", "started_by", "created_at", "harness", "passed", "failed", "errors", "unscored")
 _EARLIER_TOTALS = ("raw_passed", "raw_scored", "rescored_passed", "rescored_scored")
 
 
@@ -38,6 +40,7 @@ def run_summary(run: Run) -> RunSummary:
         endpoint=run.model["url"],
         settings=run.model["settings"],
         scripted_model=run.is_scripted,
+        sandboxed=None if run.imported_from else run.sandboxed,
         score=run.score_in_words,
         **{name: getattr(run, name) for name in (*_SAME_NAME, *_EARLIER_TOTALS)},
     )
@@ -59,6 +62,7 @@ def run_report(run: Run) -> RunReport:
                 for f in listed_findings().filter(trial__run=run, trial__is_current=True).order_by("id")
             ],
             comments=[comment_report(comment) for comment in listed_comments().filter(run=run)],
+            imported=import_report(run),
         )
         if Run.objects.filter(pk=run.pk, change=run.change).exists():
             break
@@ -71,13 +75,13 @@ def trial_reports(trials: QuerySet[Trial]) -> list[tuple[Trial, TrialReport]]:
     for name, status, reason, seconds, trial in results.values_list(
         "name", "status", "reason", "seconds", F("attempt__trial")
     ):
-        passed = None if status == "error" else status == "pass"
+        passed = status == "pass" if status in SCORED else None
         gates[trial].append(GateReport(name=name, passed=passed, reason=reason, seconds=round(seconds, 3)))
     sessions: defaultdict[int, list[SessionReport]] = defaultdict(list)
     found = Session.objects.filter(attempt__trial__in=trials.values("id")).select_related("attempt")
     for session in found.order_by("-attempt__number", "id"):
         sessions[session.attempt.trial_id].append(_session(session))
-    rows = trials.select_related("task", "revision__agent").defer("task__spec").prefetch_related("findings")
+    rows = trials.select_related("task", "revision__agent", "source").defer("task__spec").prefetch_related("findings")
     return [(row, _trial(row, gates[row.pk], sessions[row.pk])) for row in rows]
 
 
@@ -132,6 +136,8 @@ def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport])
         findings=[finding.name for finding in trial.findings.all()],
         gates=gates,
         sessions=sessions,
+        reward=trial.reward,
+        imported=trial_import_report(trial.source) if hasattr(trial, "source") else None,
     )
 
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Count, Exists, F, OuterRef, Q, QuerySet, Subquery
 
 from runs.core.findings import GRAVEST
 from runs.core.scores import SCORED
-from runs.models import Attempt, Finding, Run, Trial
+from runs.models import Attempt, Finding, Run, Task, Trial
 
 _BY_USAGE = {"tokens": (F("input_tokens") + F("output_tokens")).desc(), "cost": F("cost_nano_usd").desc()}
 RUN_SORTS = {"oldest": F("id").asc(), **_BY_USAGE}
@@ -28,8 +28,10 @@ class TrackScore:
 def listed_runs(search: str = "", status: str = "", battery: str = "", sort: str = "") -> QuerySet[Run]:
     abandoning = Finding.objects.filter(trial__run=OuterRef("pk"), trial__is_current=True, name=GRAVEST)
     runs = Run.objects.select_related("version__battery", "revision__agent").annotate(has_abandoned=Exists(abandoning))
+    only_task = Task.objects.filter(version=OuterRef("version"), version__battery=None).values("key")[:1]
+    runs = runs.annotate(subject=Subquery(only_task))
     if search:
-        names = ("version__battery__name", "revision__agent__name", "model_name", "started_by")
+        names = ("subject", "version__battery__name", "revision__agent__name", "model_name", "started_by")
         runs = runs.filter(Q(*[(f"{name}__icontains", search) for name in names], _connector=Q.OR))
     if status:
         runs = runs.filter(Q(failed__gt=0) | Q(errors__gt=0) if status == "failing" else Q(status=status))
@@ -79,6 +81,8 @@ def scoreboard_trials(
         .defer("task__spec", "limits", "delegation")
         .prefetch_related("findings")
     )
+    if run.imported_from:
+        trials = trials.annotate(raised=F("source__exception"))
     if finding:
         trials = trials.filter(findings__name=finding)
     if search:

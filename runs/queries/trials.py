@@ -20,7 +20,9 @@ class Workspace:
 
 
 def trials_with_context() -> QuerySet[Trial]:
-    return Trial.objects.select_related("task", "graded_task", "graded_by", "run__version__battery", "revision__agent")
+    return Trial.objects.select_related(
+        "task", "graded_task", "graded_by", "run__version__battery", "revision__agent", "source"
+    )
 
 
 def started_attempts(trial: Trial) -> list[Attempt]:

@@ -30,11 +30,11 @@ def _store_version(spec: batteries.Battery, source: str) -> BatteryVersion:
 
 def add_tasks(version: BatteryVersion, tasks: Sequence[batteries.Task]) -> None:
     tracks = {track: position for position, track in enumerate(dict.fromkeys(task.track for task in tasks))}
-    rows = (_task_row(version, task, position, tracks[task.track]) for position, task in enumerate(tasks))
+    rows = (task_row(version, task, position, tracks[task.track]) for position, task in enumerate(tasks))
     Task.objects.bulk_create(rows, batch_size=500)
 
 
-def _task_row(version: BatteryVersion | None, task: batteries.Task, position: int, track_position: int) -> Task:
+def task_row(version: BatteryVersion | None, task: batteries.Task, position: int, track_position: int) -> Task:
     place = {"position": position, "track": task.track or "", "track_position": track_position}
     return Task(
         version=version, key=task.id, gates_digest=task.gates_digest(), spec=task.model_dump(mode="json"), **place
@@ -45,7 +45,7 @@ def derived_task(like: Task, spec: batteries.Task) -> Task:
     """A task that a rescore or a rerun has changed. It belongs to no version, and keeps the other's place."""
     if spec == like.definition:
         return like
-    row = _task_row(None, spec, like.position, like.track_position)
+    row = task_row(None, spec, like.position, like.track_position)
     row.track = like.track
     row.save()
     return row

@@ -85,6 +85,14 @@ def require_settled(run: Run) -> None:
         raise Refused(f"Run {run.pk} is still going. Wait for it to end, or cancel it.")
 
 
+def require_own(run: Run) -> None:
+    if run.imported_from:
+        raise Refused(
+            f"Run {run.pk} was imported from {run.imported_from_name}, so its tasks and workspaces are not here. "
+            "Run it again there and import that, or override a result."
+        )
+
+
 def derive_results(run: Run, trials: Iterable[Trial]) -> None:
     """Call inside `ledger.writing`, after a correction that touches these trials has been applied or undone."""
     origins = set()
@@ -108,9 +116,12 @@ def _derive(run: Run, trial: Trial) -> None:
     gates = {}
     if latest:
         trial.graded_status, trial.reason = latest.verdict, latest.reason
-        gates = {name: status == "pass" for name, status in latest.gate_results.values_list("name", "status")}
+        gates = {
+            name: status == "pass"
+            for name, status in latest.gate_results.exclude(status="skipped").values_list("name", "status")
+        }
     trial.gates_passed = sum(gates.values()) if gates else None
-    trial.gate_count = len(trial.graded_task.spec["gates"])
+    trial.gate_count = len(gates or trial.graded_task.spec["gates"])
     trial.status = override.status if override else trial.graded_status
     marks = [trial.rerun_id, latest.rescore_id if latest and gates else None, override and override.pk]
     trial.marks = [mark for mark in marks if mark]

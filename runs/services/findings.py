@@ -1,3 +1,4 @@
+from runs.core import findings
 from runs.core.findings import Evidence, find_all
 from runs.models import Attempt, Finding
 from runs.queries.traces import full_trace
@@ -5,9 +6,13 @@ from runs.queries.traces import full_trace
 
 def derive_findings(attempt: Attempt, gates: dict[str, bool]) -> None:
     """Call inside `ledger.writing`, once the trial has the status that it will keep."""
+    store_findings(attempt, find_all(Evidence(full_trace(attempt), attempt.trial.status, gates)))
+
+
+def store_findings(attempt: Attempt, found: list[findings.Finding]) -> None:
     trial = attempt.trial
     trial.findings.all().delete()
     Finding.objects.bulk_create(
         Finding(trial=trial, attempt_number=attempt.number, name=f.name, sentence=f.sentence, event_numbers=f.events)
-        for f in find_all(Evidence(full_trace(attempt), trial.status, gates))
+        for f in found
     )

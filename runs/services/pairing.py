@@ -12,6 +12,7 @@ from runs.core.statistics import MAX_ROUNDS
 from runs.models import Pairing, Run, Trial
 from runs.queries.comparison import compare_runs, fair_results, tasks_to_settle
 from runs.services import ledger
+from runs.services.corrections import require_own
 from runs.services.dispatch import offer_work
 from runs.services.launch import Launch, Setup, create_run
 
@@ -22,6 +23,8 @@ def settle_by_pairing(
     """Try each run's set-up afresh on the tasks that moved. Those are named before any new trial has run."""
     if not 1 <= rounds <= MAX_ROUNDS:
         raise BadInput(f"A paired comparison has from 1 to {MAX_ROUNDS} rounds.")
+    require_own(baseline)
+    require_own(candidate)
     targets = tasks_to_settle(compare_runs(baseline, candidate))
     if not targets:
         raise Refused("No task was scored in both runs by the same gates. Rescore one run so that they agree.")

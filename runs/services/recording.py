@@ -47,8 +47,8 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
         )
         if isinstance(body, events.ModelCall) and body.usage != Tally():
             calls.append(_call(event, body, session))
-    Event.objects.bulk_create(rows)
-    ModelCall.objects.bulk_create(calls)
+    Event.objects.bulk_create(rows, batch_size=1000)
+    ModelCall.objects.bulk_create(calls, batch_size=1000)
     for row, event in zip(rows, batch, strict=True):
         if isinstance(event.body, events.Refined) and event.body.is_global and not event.body.recorded_as:
             propose_from_event(attempt, row)
@@ -76,6 +76,7 @@ def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) 
             name=body.name,
             parent=parent,
             model_name=body.model,
+            is_chore=body.is_chore,
             started_at=event.at,
         )
     session = sessions[event.session]

@@ -14,7 +14,7 @@ from runs.formats.battery import BatterySource
 from runs.models import BatteryVersion, Correction, Revision, Run, Task, Trial
 from runs.services import ledger
 from runs.services.batteries import derived_task
-from runs.services.corrections import checked_reason, derive_results, require_settled
+from runs.services.corrections import checked_reason, derive_results, require_own, require_settled
 from runs.services.dispatch import offer_work
 from runs.services.launch import new_trial
 from runs.services.sessions import checked_text
@@ -42,6 +42,7 @@ def rerun_trials(*, run_id: int, rerun: Rerun) -> Correction:
     if isinstance(rerun.battery, BatterySource):
         rerun.battery.files.commit(FileStore())
     with ledger.writing(run_id) as run:
+        require_own(run)
         require_settled(run)
         if run.pairing_id:
             raise Refused("A paired comparison takes no reruns, which would bias it. Start a new one.")

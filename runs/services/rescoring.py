@@ -13,7 +13,7 @@ from runs.queries.corrections import runs_with_same_gates
 from runs.queries.traces import full_trace
 from runs.services import ledger
 from runs.services.batteries import derived_task
-from runs.services.corrections import checked_reason, derive_results, mend_battery, require_settled
+from runs.services.corrections import checked_reason, derive_results, mend_battery, require_own, require_settled
 from runs.services.dispatch import offer_work
 
 Fixes = Mapping[str, batteries.Task]
@@ -35,6 +35,7 @@ def try_rescore(
     """
     why = "" if why is None else checked_reason(why)
     with ledger.writing(run_id) as run:
+        require_own(run)
         require_settled(run)
         # Statistics still count a retry that has been undone.
         counted = Q(rerun__undo=None) | Q(is_retry=True)

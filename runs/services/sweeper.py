@@ -14,6 +14,7 @@ from runs.services import ledger
 from runs.services.attempts import conclude
 from runs.services.dispatch import offer_work
 from runs.services.follow_up import follow_up
+from runs.services.imported_runs import clear_up_imports
 from runs.services.pairing import advance_pairing
 from runs.services.recording import append
 from runs.services.workers import remove_worker
@@ -39,6 +40,7 @@ def sweep() -> None:
         advance_pairing(pairing_id=pairing_id)
     for worker in Worker.objects.filter(seen_at__lt=Now() - FORGET_WORKER_AFTER):
         remove_worker(worker=worker)
+    clear_up_imports()
     offer_work()
     follow_up()
 

@@ -33,6 +33,7 @@ class _Session:
     # "parked" waits for children, and "idle" is a root that waits for a person.
     state: Literal["new", "working", "parked", "idle", "ended"] = "new"
     outcome: ev.Outcome = "running"
+    lines: set[str] = field(default_factory=set)
     last_line: str = ""
     stop: str = ""
     error: str = ""
@@ -57,6 +58,10 @@ class Transcript:
         self._sessions: dict[str, _Session] = {}
         self._refinements: set[str] = set()
 
+    @property
+    def is_mid_turn(self) -> bool:
+        return any(each.state == "working" and each.stop != "aborted" for each in self._sessions.values())
+
     def open(self, key: str, header: Loose, at: datetime, parent: str | None = None, name: str = "") -> None:
         """`key` names the session in events, and the header's id finds it when other files mention it."""
         above = self._sessions.get(parent or "")
@@ -75,10 +80,11 @@ class Transcript:
             session.name = line["name"].text or session.name
         elif line["type"].text == "model_change":
             session.model = bodies.model_of(line)
-        has_branched = "" != session.last_line != line["parentId"].text and session.state != "new"
+        has_branched = "" != session.last_line != line["parentId"].text and line["parentId"].text in session.lines
+        session.lines.add(line["id"].text)
         session.last_line = line["id"].text
         happened = list(self._line(session, line, at))
-        if has_branched and line["id"]:
+        if has_branched and line["parentId"] and session.state != "new":
             happened.insert(0, ev.Timed(at, key, ev.Notice(text="The conversation went back to an earlier point.")))
         if happened:
             session.at = at
@@ -125,6 +131,8 @@ class Transcript:
             case "branch_summary", _:
                 yield from self._side_call(session, line["usage"], "compaction", "The summary of the branch left")
                 yield ev.Prompt(source="harness", text=line["summary"].text)
+            case "fork", _:
+                yield ev.Notice(text="The session was forked, and what follows is the fork's.")
             case "usage", _:
                 yield from self._side_call(session, line["usage"], "work", line["kind"].text or "A further call")
             case "custom", "prime-agent.refinement" if line["data"]["id"].text not in self._refinements:

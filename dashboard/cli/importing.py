@@ -1,0 +1,134 @@
+import signal
+from collections.abc import Generator
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.runs import RunArgument
+from dashboard.cli.startup import open_data_folder, page_url, system_user
+from runs.core.errors import BadInput
+from runs.core.text import count, one_line
+from runs.core.usage import show_cost, show_tokens
+
+if TYPE_CHECKING:
+    from runs.services.importing import Importer, Progress
+
+LOOK_AGAIN_MILLISECONDS = 20_000
+SKIPPED_SHOWN = 30
+
+app = typer.Typer()
+
+
+@app.command("import")
+def import_path(
+    path: Annotated[Path, typer.Argument(help="A folder, a file, or a zip or tar archive.")],
+    watch: Annotated[bool, typer.Option("--watch", help="Keep following it until Ctrl-C.")] = False,
+) -> None:
+    """Import Harbor jobs, Prime Agent, pi or Claude Code sessions, ATIF files, or ouro-agents' runs.db."""
+    open_data_folder()
+    from runs.services.importing import Importer
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    importer = Importer(path, system_user(), is_following=watch)
+    try:
+        _follow(importer) if watch else _show_progress(importer.steps())
+    except KeyboardInterrupt:
+        raise typer.Exit(output.failure("Stopped. No new run was stored.", output.INTERRUPTED)) from None
+    finally:
+        importer.let_go() if watch else None
+    _print(importer)
+
+
+@app.command()
+def unimport(run: RunArgument) -> None:
+    """Delete an imported run, with its comments. The files that it came from stay."""
+    open_data_folder()
+    from runs.queries.lookups import find_run
+    from runs.services.imported_runs import remove_import
+
+    found = find_run(run)
+    remove_import(run=found)
+    output.result({"removed": found.pk}, f"Run {found.pk} is gone.")
+
+
+def _show_progress(steps: Generator["Progress", None, None]) -> None:
+    from rich.progress import Progress
+
+    console, told = output.console(stderr=True), ("", 0)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bars, closing(steps):
+        bar = bars.add_task("")
+        for doing, done, total in steps:
+            bars.update(bar, description=doing, completed=done, total=total)
+            if not console.is_terminal and total >= 100 and told != (told := (doing, 10 * done // total)):
+                output.note(f"{doing}: {done:,} of {total:,}")
+
+
+def _follow(importer: "Importer") -> None:
+    from watchfiles import watch
+
+    from runs.formats.imports.finding import folder_for
+    from runs.services.importing import NothingFound
+
+    if not importer.path.exists():
+        raise BadInput(f"{importer.place}: there is no such file or folder.")
+    options = {"debounce": 500, "rust_timeout": 500, "yield_on_timeout": True, "ignore_permission_denied": True}
+    quiet_for, is_first, problem = 0, True, ""
+    with suppress(KeyboardInterrupt):
+        for changes in watch(folder_for(importer.path.resolve()).root, watch_filter=None, **options):  # type: ignore[arg-type]
+            quiet_for += 500
+            if not (changes or is_first or quiet_for >= LOOK_AGAIN_MILLISECONDS):
+                continue
+            try:
+                _show_progress(importer.steps())
+            except NothingFound:
+                pass
+            except (BadInput, FileNotFoundError) as error:
+                if is_first and isinstance(error, BadInput):
+                    raise
+                output.note(str(error)) if str(error) != problem else None
+                problem = str(error)
+            if importer.changed:
+                output.note(f"Stored {count(importer.changed, 'trial')}. Following {count(len(importer.runs), 'run')}.")
+            if is_first:
+                output.note(f"Watching {importer.place}. Ctrl-C stops.")
+            quiet_for, is_first = 0, False
+
+
+def _print(importer: "Importer") -> None:
+    from runs.queries.imports import all_skipped
+    from runs.queries.reports import run_report
+    from runs.queries.runs import listed_runs
+
+    runs = list(listed_runs().filter(pk__in=importer.runs.values()).order_by("id"))
+    skipped = all_skipped(importer.skipped, runs)
+    for words in dict.fromkeys(run.source.unfinished for run in runs if run.source.unfinished):
+        output.note(words)
+    for each in skipped[:SKIPPED_SHOWN]:
+        output.note(f"Skipped {one_line(each.path)}: {one_line(each.why)}")
+    if len(skipped) > SKIPPED_SHOWN:
+        output.note(f"{len(skipped) - SKIPPED_SHOWN:,} more were skipped. --json lists them.")
+    if output.mode.json:
+        output.result({"runs": [run_report(run) for run in runs], "skipped": skipped})
+        return
+    rows = [
+        [
+            str(run.pk),
+            getattr(run, "subject", "") or run.title,
+            run.harness,
+            run.model_name,
+            run.score_in_words,
+            show_tokens(run.usage),
+            show_cost(run.usage),
+            page_url(run.get_absolute_url()),
+        ]
+        for run in runs
+    ]
+    headings = ["Run", "Of", "Harness", "Model", "Score", "Tokens", "Cost", "Page"]
+    output.result(
+        None,
+        output.table(headings, rows, numeric=["Tokens", "Cost"]),
+        f"{count(importer.changed, 'trial')} new or changed.",
+    )

@@ -1,0 +1,73 @@
+"""ATIF files that stand alone, outside any Harbor job."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from runs.core import events as ev
+from runs.core.imports import RunFacts, TrialDetails, TrialFacts, best_usage, in_order, lone_session, recount
+from runs.formats.atif import own
+from runs.formats.atif.reading import Trajectories
+from runs.formats.imports.folder import Folder, Item
+from runs.formats.imports.secrets import secrets_in, shown_settings
+from runs.formats.loose import NO_TIME
+
+_SIGN = re.compile(r'"schema_version"\s*:\s*"ATIF|"step_id"\s*:', re.IGNORECASE)
+_REFERENCE = re.compile(r'"(?:trajectory_path|continued_trajectory_ref)"\s*:\s*"(?:[^"]*[/\\])?([^"/\\]+)"')
+
+
+def is_trajectory(folder: Folder, path: Path) -> bool:
+    return bool(_SIGN.search(folder.text(path, 2**20)))
+
+
+def items(folder: Folder, paths: list[Path]) -> Iterator[Item]:
+    """A file that another refers to is a part of that one."""
+    parts = {path: {path.parent / name for name in _REFERENCE.findall(folder.text(path))} - {path} for path in paths}
+    referred = {part.name for each in parts.values() for part in each}
+    taken = {
+        path
+        for path in paths
+        if path.name in referred
+        and any(other.parent in path.parents and path.name in {p.name for p in each} for other, each in parts.items())
+    }
+    for path in [path for path in paths if path not in taken] or paths[:1]:
+        yield Item(folder.signature([path, *sorted(parts[path]), *sorted(taken)]), partial(_read, folder, path))
+
+
+def _read(folder: Folder, path: Path) -> Iterator[RunFacts | TrialFacts]:
+    root = folder.json(path)
+    if secrets := secrets_in(root["agent"]["extra"]):
+        folder.secrets = secrets
+        root, folder.secrets = folder.json(path), set()
+    if not list(root["steps"]):
+        folder.skip(path, "It has no steps." if root else "It is not whole JSON.")
+        return
+    if own.is_export(root):
+        yield from own.read_export(root)
+        return
+    # Subagents may share their parent's session id, so the first step is part of the key.
+    agent, names = (
+        root["agent"],
+        [root["session_id"].shown, root["trajectory_id"].shown, next(iter(root["steps"])).shown],
+    )
+    key = (
+        "atif:" + hashlib.sha256("\n".join([*names, agent["name"].text, agent["model_name"].text]).encode()).hexdigest()
+    )
+    reader = Trajectories(folder, path.parent.resolve())
+    events = in_order(reader.events(path, root, "root", NO_TIME, ev.SessionEnded(outcome="finished")))
+    name, recounted = agent["name"].text or "unknown", recount(events)
+    harness = f"{name} {agent['version'].text}".strip()
+    yield RunFacts(
+        key=key,
+        format="atif",
+        agent=name,
+        harness=harness,
+        model=agent["model_name"].text,
+        settings=shown_settings(agent["extra"]),
+    )
+    details = TrialDetails(
+        name=root["session_id"].text, reported=reader.reported, recounted=recounted, skipped=folder.take_skipped()
+    )
+    yield lone_session(key, events, details, best_usage(reader.reported, recounted))

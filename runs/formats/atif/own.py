@@ -1,0 +1,90 @@
+"""Reading back what `writing` wrote. Anyone can write such a file, so it is trusted no more than any other."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from runs.core import events as ev
+from runs.core.errors import BadInput
+from runs.core.imports import IMPORTED_SUFFIX, MAX_TREE_DEPTH, RunFacts, TrialDetails, TrialFacts, in_order, recount
+from runs.core.traces import Trace
+from runs.core.usage import TALLY_FIELDS, Tally
+from runs.formats.atif.reading import step_usage, tool_calls
+from runs.formats.loose import NO_TIME, Loose
+
+# These would point at this installation's proposals, instructions and stored files.
+_DISARMED: dict[str, dict[str, Any]] = {
+    "refined": {"recorded_as": "in another installation"},
+    "instructed": {"instruction": 0},
+    "tool-result": {"output_digest": None},
+}
+
+
+def is_export(root: Loose) -> bool:
+    return bool(root["extra"]["tackroom"]["run"]["id"].text)
+
+
+def read_export(root: Loose) -> Iterator[RunFacts | TrialFacts]:
+    run = root["extra"]["tackroom"]["run"]
+    key, is_single = f"atif:{run['id'].text}", bool(root["extra"]["tackroom"]["trial"])
+    names = {name: run[name].text.removesuffix(IMPORTED_SUFFIX) or "unknown" for name in ("agent", "harness", "model")}
+    try:
+        yield RunFacts.model_validate({"key": key, "format": "atif", "battery": run["battery"].text or None} | names)
+        for trajectory in [root] if is_single else root["subagent_trajectories"]:
+            yield _trial(key, trajectory, is_alone=not run["battery"])
+    except ValidationError as error:
+        problem = error.errors()[0]
+        cause = f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+        raise BadInput(f"The ATIF file's extra.tackroom is damaged at {cause}. Nothing was imported.") from None
+
+
+def _trial(run: str, trajectory: Loose, is_alone: bool) -> TrialFacts:
+    facts = trajectory["extra"]["tackroom"]["trial"]
+    numbered = sorted(_events(trajectory), key=lambda event: event.number)
+    events = in_order(ev.Timed(Loose(e.at.isoformat()).time or NO_TIME, e.session[:200], e.body) for e in numbered)
+    if any(thread.depth > MAX_TREE_DEPTH for thread in Trace(events).threads.values()):
+        raise BadInput(f"Subagents may be nested {MAX_TREE_DEPTH} levels deep. Nothing was imported.")
+    usage = Tally(*(min(int(max(facts["usage"][name].number or 0, 0)), 10**15) for name in TALLY_FIELDS))
+    status = facts["status"].text
+    return TrialFacts.model_validate(
+        {
+            **{name: facts[name].text for name in ("task", "track", "checksum", "reason")},
+            "run": run,
+            "key": run if is_alone else facts["id"].shown,
+            "status": status if status in ("pass", "fail", "error") else "unscored",
+            "reward": facts["reward"].number,
+            "limit": facts["limit"].text or None,
+            "gates": facts["gates"].value or (),
+            "usage": usage,
+            "started_at": events[0].at if events else NO_TIME,
+            "finished_at": events[-1].at if events else NO_TIME,
+            "agent_seconds": facts["seconds"].number,
+            "details": TrialDetails(reported=usage, recounted=recount(events)),
+            "events": events,
+        }
+    )
+
+
+def _events(trajectory: Loose) -> Iterator[ev.Event]:
+    for event in trajectory["extra"]["tackroom"]["events"]:
+        yield _event(event, {})
+    for step in (step for step in trajectory["steps"] if step["extra"]["tackroom"]):
+        yield _event(step["extra"]["tackroom"], _standard_fields(step))
+        for result in (result for result in step["observation"]["results"] if result["extra"]["tackroom"]):
+            yield _event(result["extra"]["tackroom"], {"text": result["content"].prose})
+    for child in trajectory["subagent_trajectories"]:
+        yield from _events(child)
+
+
+def _standard_fields(step: Loose) -> dict[str, Any]:
+    kind, text = step["extra"]["tackroom"]["body"]["kind"].text, step["message"].prose
+    usage = {} if kind == "prompt" else {"usage": step_usage(step) if step["metrics"] else Tally()}
+    reply = {"reasoning": step["reasoning_content"].text, "tool_calls": tool_calls(step)} if kind == "reply" else {}
+    return {"message" if kind == "call-failed" else "text": text} | usage | reply
+
+
+def _event(hint: Loose, fields: dict[str, Any]) -> ev.Event:
+    body = {name: value.value for name, value in hint["body"].items() if name != "usage"} | fields
+    facts = {name: hint[name].value for name in ("number", "session", "at")}
+    return ev.Event.model_validate(facts | {"body": body | _DISARMED.get(hint["body"]["kind"].text, {})})

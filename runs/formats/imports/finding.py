@@ -1,0 +1,70 @@
+"""Recognising what a path holds."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runs.formats import claude_code, ouro_runs
+from runs.formats.atif import files as atif
+from runs.formats.harbor import jobs
+from runs.formats.imports.folder import Folder, Item
+from runs.formats.pi import sessions
+
+KNOWN = (
+    "a Harbor job or trial, a Prime Agent, pi or Claude Code session or its folder, an ATIF file, "
+    "an ouro-agents runs.db, or a zip or tar archive of these"
+)
+# These lie beside sessions and hold keys, so they are never opened.
+_PRIVATE = re.compile(r"\.?(auth|credentials?|secrets?|models|settings(\.local)?|config|claude)\.json")
+
+
+@dataclass
+class _Found:
+    items: list[Item] = field(default_factory=list)
+    logs: list[Path] = field(default_factory=list)
+    documents: list[Path] = field(default_factory=list)
+
+
+def folder_for(path: Path) -> Folder:
+    """Prime Agent keeps children beside its sessions folder, so that folder's parent is opened for them."""
+    folder = path if path.is_dir() else path.parent
+    has_children_beside = folder.name == "sessions" and (folder.parent / sessions.ARTIFACTS).is_dir()
+    return Folder(folder.parent if has_children_beside else folder)
+
+
+def find_items(folder: Folder, path: Path) -> list[Item]:
+    found = _Found()
+    if path.is_dir():
+        _search(folder, path, found)
+    elif path.name == "result.json" and jobs.is_job_or_trial(folder, path.parent):
+        return list(jobs.items(folder, path.parent))
+    else:
+        _sort(folder, path, found, is_named=True)
+    return [
+        *found.items,
+        *sessions.items(folder, found.logs),
+        *claude_code.items(folder, found.logs, alone=path.is_file()),
+        *atif.items(folder, found.documents),
+    ]
+
+
+def _search(folder: Folder, path: Path, found: _Found) -> None:
+    if jobs.is_job_or_trial(folder, path):
+        found.items += jobs.items(folder, path)
+        return
+    for child in folder.children(path):
+        if child.is_dir():
+            _search(folder, child, found)
+        elif child.is_file() and not _PRIVATE.fullmatch(child.name.lower()):
+            _sort(folder, child, found, is_named=False)
+
+
+def _sort(folder: Folder, path: Path, found: _Found, is_named: bool) -> None:
+    """A file that a person names may have any suffix."""
+    suffix = path.suffix.lower()
+    if (is_named or suffix == ".db") and folder.text(path, 15) == "SQLite format 3":
+        found.items += ouro_runs.items(folder, path)
+    elif suffix != ".jsonl" and (is_named or suffix == ".json") and atif.is_trajectory(folder, path):
+        found.documents.append(path)
+    elif is_named or suffix == ".jsonl":
+        found.logs.append(path)

@@ -1,0 +1,143 @@
+"""The folder that is being imported. Every file is read through this, so no path in one can lead out of it."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from runs.core.errors import BadInput
+from runs.core.imports import RunFacts, Skipped, TrialFacts
+from runs.core.text import count, shorten
+from runs.core.trees import shown_path
+from runs.formats.imports.secrets import without_secrets
+from runs.formats.loose import Loose, TooDeep, parse_json
+
+MAX_FILE_BYTES = 512 * 2**20
+MAX_ENTRIES = 1_000_000
+MAX_DEPTH = 64
+MAX_NESTING = 200
+LOG_CHARACTERS = 20_000
+_NEVER_SEARCHED = {".git", ".venv", "node_modules", "__pycache__", "__MACOSX", "daemon-workers"}
+
+
+@dataclass(frozen=True)
+class Item:
+    """A part of an import that can be read alone. It need not be read again while its signature is the same."""
+
+    signature: Hashable
+    read: Callable[[], Iterable[RunFacts | TrialFacts]]
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root = root.resolve()
+        # Values that are masked in whatever is read.
+        self.secrets: set[str] = set()
+        self._skipped: list[Skipped] = []
+        self._entries = 0
+
+    def name_of(self, path: Path) -> str:
+        return shown_path(os.path.relpath(path, self.root))
+
+    def skip(self, path: Path, why: str) -> None:
+        self._skipped.append(Skipped(path=self.name_of(path), why=why))
+
+    def take_skipped(self) -> tuple[Skipped, ...]:
+        """What has been skipped since this was last asked."""
+        skipped, self._skipped = tuple(dict.fromkeys(self._skipped)), []
+        return skipped
+
+    def holds(self, path: Path) -> bool:
+        try:
+            return path.resolve().is_relative_to(self.root) and (path.is_file() or path.is_dir())
+        except (OSError, RuntimeError, ValueError):
+            return False
+
+    def children(self, folder: Path) -> list[Path]:
+        if not (self.holds(folder) and folder.is_dir()):
+            return []
+        if len(folder.relative_to(self.root).parts) > MAX_DEPTH:
+            raise BadInput(f"{self.name_of(folder)}: folders may be nested {MAX_DEPTH} levels deep.")
+        try:
+            found = sorted(path for path in folder.iterdir() if path.name not in _NEVER_SEARCHED)
+        except OSError as error:
+            self.skip(folder, f"It cannot be read: {error.strerror}.")
+            return []
+        self._entries += len(found)
+        if self._entries > 8 * MAX_ENTRIES or len(found) > MAX_ENTRIES:
+            raise BadInput(f"{self.root}: an import may have {MAX_ENTRIES:,} files and folders. Name a part of it.")
+        return [path for path in found if not path.is_symlink() or self._is_safe_link(path)]
+
+    def files(self, folder: Path) -> Iterator[Path]:
+        for path in self.children(folder):
+            yield from self.files(path) if path.is_dir() else [path] if path.is_file() else []
+
+    def signature(self, paths: Iterable[Path]) -> int:
+        stats = ((path, path.stat()) for path in paths if path.exists())
+        return hash(tuple((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats))
+
+    def text(self, path: Path, limit: int = -1) -> str:
+        """Empty for a file that is not there."""
+        with self._open(path, is_whole=limit < 0) as file:
+            return without_secrets(file.read(limit), self.secrets) if file else ""
+
+    def log(self, path: Path) -> str:
+        """Its start and end."""
+        with self._open(path, is_whole=False) as file:
+            text = file.read(64 * LOG_CHARACTERS) if file else ""
+        return shorten(without_secrets(text, self.secrets, guess=True), LOG_CHARACTERS // 4, LOG_CHARACTERS * 3 // 4)
+
+    def json(self, path: Path) -> Loose:
+        text = self.text(path)
+        value = self._parse(path, text) if text else None
+        if text and value is None:
+            self.skip(path, "It is not whole JSON.")
+        return Loose(value)
+
+    def lines(self, path: Path, mixed: bool = False) -> Iterator[Loose]:
+        """The JSON objects in a file with one on each line. `mixed` is for a file that holds other output too."""
+        bad = []
+        with self._open(path, is_whole=True) as file:
+            for number, line in enumerate(file or (), start=1):
+                if isinstance(value := self._parse(path, without_secrets(line, self.secrets)), dict):
+                    yield Loose(value)
+                elif line.strip("\0\r\n\t ") and not mixed:
+                    bad.append(number)
+        if bad:
+            where = f"Line {bad[0]} is" if len(bad) == 1 else f"{count(len(bad), 'line')}, from line {bad[0]}, are"
+            self.skip(path, f"{where} cut short or not JSON.")
+
+    def _parse(self, path: Path, text: str) -> object:
+        try:
+            return parse_json(text, MAX_NESTING)
+        except TooDeep as error:
+            raise BadInput(f"{self.name_of(path)}: {error}, which is the limit. Nothing was imported.") from None
+        except ValueError:
+            return None
+
+    def _is_safe_link(self, link: Path) -> bool:
+        """A link to a folder could make a loop, or bring in one job twice."""
+        if not self.holds(link):
+            self.skip(link, "It is a link that leads out of the imported folder, or nowhere.")
+        return self.holds(link) and link.is_file()
+
+    @contextmanager
+    def _open(self, path: Path, is_whole: bool) -> Iterator[TextIO | None]:
+        file = None
+        try:
+            if self.holds(path) and path.is_file():
+                if is_whole and path.stat().st_size > MAX_FILE_BYTES:
+                    limit = f"{MAX_FILE_BYTES // 2**20} MiB"
+                    raise BadInput(f"{self.name_of(path)}: a file may have {limit}. Nothing was imported.")
+                file = path.open(encoding="utf-8-sig", errors="replace")
+            elif path.is_symlink():
+                self._is_safe_link(path)
+        except OSError as error:
+            self.skip(path, f"It cannot be read: {error.strerror}.")
+        try:
+            yield file
+        finally:
+            if file:
+                file.close()

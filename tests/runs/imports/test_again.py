@@ -1,0 +1,80 @@
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runs.core.errors import Refused
+from runs.models import Event, Import, ModelCall, Run, Trial
+from runs.services.comments import add_comment
+from runs.services.corrections import override_trial
+from runs.services.importing import Importer
+from runs.services.reruns import Rerun, rerun_trials
+from runs.services.sweeper import sweep
+from tests.support.outside import assistant, at, harbor_trial, imported, prime_folder, put, result, session, used, user
+
+pytestmark = pytest.mark.django_db
+
+
+def test_a_job_that_has_moved_finished_and_retried_updates_its_run_and_keeps_what_people_added(tmp_path):
+    files = {
+        "result.json": {"id": "job", "n_total_trials": 3, "finished_at": None},
+        "a/result.json": harbor_trial("a", {"reward": 0}),
+        "b/result.json": harbor_trial("b", None, "RateLimitError"),
+        "c/config.json": {"trial_name": "c__1"},
+        "COMMENTS.md": "Early.",
+    }
+    [first] = imported(put(tmp_path / "job", files))
+    assert (first.errors, [each.path for each in first.imported.skipped]) == (
+        1,
+        ["c"],
+    ) and "2 of its 3" in first.imported.unfinished
+    override_trial(trial=Trial.objects.get(task__key="a"), status="pass", why="Read it.", author="a")
+    add_comment(run=Run.objects.get(), trial=Trial.objects.get(task__key="b"), author="a", text="Limited.")
+    job = shutil.move(tmp_path / "job", tmp_path / "moved")
+    shutil.rmtree(job / "b")
+    files = {
+        "result.json": {"id": "job", "n_total_trials": 3, "finished_at": at(99)},
+        "a/result.json": harbor_trial("a", {"reward": 0.5}),
+        "b2/result.json": harbor_trial("b", {"reward": 1}, key="retry"),
+        "c/result.json": harbor_trial("c", {"reward": 0}),
+        "COMMENTS.md": "Late.",
+    }
+    [again] = imported(put(job, files))
+    assert (again.id, again.imported.skipped, again.imported.unfinished, again.raw_passed) == (first.id, [], None, 1)
+    assert [(trial.task, trial.status) for trial in again.trials] == [("a", "pass"), ("b", "pass"), ("c", "fail")]
+    assert [(comment.task, comment.text) for comment in again.comments] == [(None, "Late."), ("b", "Limited.")]
+    with pytest.raises(Refused, match="imported from Harbor"):
+        rerun_trials(run_id=again.id, rerun=Rerun(author="a", tasks=["c"]))
+
+
+def test_a_session_that_went_on_keeps_its_comments_and_an_older_copy_takes_nothing_away(tmp_path):
+    files = prime_folder()
+    imported(put(tmp_path / "old", files))
+    event = Event.objects.filter(kind="tool-result").get()
+    add_comment(run=Run.objects.get(), trial=Trial.objects.get(), event=event, author="a", text="Here.")
+    files["sessions/file.jsonl"] += session("", [user("More."), assistant(used(1, 1))], first=50)[1:]
+    [run] = imported(put(tmp_path / "new", files))
+    assert (run.usage.input, run.comments[0].event, ModelCall.objects.count()) == (351, event.number, 4)
+    assert imported(tmp_path / "old")[0].usage.input == 351
+
+
+def test_a_followed_session_is_running_until_it_ends_or_its_follower_is_killed(tmp_path):
+    def write(*lines):
+        now = {"timestamp": began.isoformat()}
+        put(tmp_path, {"s.jsonl": [line | now for line in session("top", [user("Go."), *lines])]})
+        list(importer.steps())
+        return Run.objects.get().status, Trial.objects.get().status, Trial.objects.get().input_tokens
+
+    importer, began, working = (
+        Importer(tmp_path, "a", is_following=True),
+        datetime.now(UTC),
+        assistant(used(5, 1), code="1"),
+    )
+    assert write(working) == ("running", "running", 5)
+    early = list(Event.objects.values_list("id", flat=True))
+    assert write(working, result(), working) == ("running", "running", 10)
+    assert list(Event.objects.values_list("id", flat=True))[: len(early)] == early
+    Import.objects.update(held_until=began - timedelta(seconds=1))
+    sweep()
+    assert (Run.objects.get().status, Trial.objects.get().status) == ("finished", "unscored")
+    assert write(working, result(), working, result(), assistant(used(5, 1))) == ("finished", "unscored", 15)
