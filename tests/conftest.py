@@ -113,6 +113,12 @@ def each_tier_player(tier, endpoint, data_folder, tmp_path):
 
 
 @pytest.fixture
+def driver(working_tiers, endpoint, data_folder, tmp_path):
+    """A player for outside harnesses, which need a private loopback."""
+    return Player(Workbench(data_folder, tmp_path / "work", _tier(working_tiers, "bubblewrap")), endpoint, tmp_path)
+
+
+@pytest.fixture
 def tackroom(best_tier, endpoint, tmp_path):
     """A new installation, used through its command as a person would."""
     with fresh_database(os.environ.get("TACKROOM_DATABASE_URL")) as database_url:

@@ -2,7 +2,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from runs.core.agents import AgentState
+from runs.core.agents import AgentSettings, AgentState
 from runs.core.attempts import Assignment, AttemptResult
 from runs.core.delegation import resolve_delegation
 from runs.core.endpoints import Endpoint, ModelSettings
@@ -50,7 +50,7 @@ class Played:
 
     @property
     def usage(self):
-        return sum((body.usage for body in self.of("reply") + self.of("call-failed")), Tally())
+        return sum((body.usage for body in self.of("reply") + self.of("call-failed") + self.of("side-call")), Tally())
 
     @property
     def tree(self):
@@ -67,8 +67,11 @@ class Player:
         self.model_name, self.model_settings = "test", ModelSettings()
         self.shared_slot = lambda url, limit: nullcontext()
         self.tiers, self.on_event = {}, lambda event: None
-        self.sandboxed, self.attempt = True, None
+        self.sandboxed, self.task, self.attempt = True, None, None
         bench.work_folder.mkdir()
+
+    def use(self, texts=None, **settings):
+        self.agent = AgentState(AgentSettings(**settings), texts or {})
 
     async def play(self, *steps, gate='file = "done.txt"', keys="", files=None, battery=None, in_order=False):
         """Run one task, on which the model takes these steps."""
@@ -77,7 +80,7 @@ class Player:
         source = read_battery(write(self.folder / "battery", {"battery.toml": text, **(files or {})}))
         endpoints = {"local": Endpoint(url=self.endpoint.url, key_env="LOCAL_KEY", **self.endpoint_options)}
         model = choose_model(f"local/{self.model_name}", endpoints).with_settings(self.model_settings)
-        first = source.battery.tasks[0]
+        first = self.task or source.battery.tasks[0]
         assignment = Assignment(
             first,
             self.agent,
