@@ -8,7 +8,7 @@ from runs.core.attempts import Assignment
 from runs.core.errors import BadInput, RunFault
 from runs.core.programs import TITLES
 from runs.formats.programs import Program, find_program
-from workers.drivers.prime import kernel_requirements
+from workers.drivers.prime import add_launcher, kernel_requirements
 from workers.sandbox.policy import Policy, system_paths
 from workers.sandbox.requirements import prepare_python
 
@@ -33,5 +33,7 @@ async def prepare(assignment: Assignment, policy: Policy, data_folder: Path, wor
     if settings.harness == "prime" and program.package:
         requirements, release = requirements + kernel_requirements(program.package), program.label
     python = await prepare_python(data_folder / "pythons", policy.area, requirements, release)
+    if settings.harness == "prime":
+        add_launcher(python)
     installed = tuple(path for path in program.reads if not any(map(path.is_relative_to, system_paths())))
     return program, replace(policy, python=python, installed=installed, state=policy.area / "harness")

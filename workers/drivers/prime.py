@@ -1,6 +1,7 @@
 """Prime Agent: by RPC until its whole tree is at rest, or without keep-alive in its one-shot mode."""
 
 import asyncio
+import tempfile
 from pathlib import Path
 
 from runs.core.errors import RunFault
@@ -15,6 +16,12 @@ from workers.drivers.tail import MAX_FILES, parse
 
 # What Prime Agent installs for its kernel, and refuses a Python without.
 _KERNEL_PACKAGES = "dill requests httpx pyyaml tomli python-dotenv pandas numpy scipy beautifulsoup4 lxml pydantic"
+# Given a Python of ours, Prime Agent starts it once for each package at every kernel's start, to see that it imports.
+# That takes seconds of the agent's time, and pip has only just installed them.
+_LAUNCHER = """#!/bin/bash
+[[ $# == 2 && $1 == -c && $2 =~ ^import\\ [a-z0-9_]+$ ]] || exec "${0%/*}/python" "$@"
+"""
+_LAUNCHER_PATH = "bin/prime-kernel"
 MAX_WARNINGS = 20
 MAX_METADATA_BYTES = 2**20
 
@@ -26,6 +33,14 @@ def kernel_requirements(package: Path) -> list[str]:
         raise RunFault(f"Prime Agent in {package} has no dist/prime-agent-runtime. Install or build it again.")
     skills = sorted(str(file.parent) for file in package.glob("skills/*/pyproject.toml"))
     return [str(runtime), *skills, *_KERNEL_PACKAGES.split()]
+
+
+def add_launcher(python: Path) -> None:
+    if not (python / _LAUNCHER_PATH).exists():
+        with tempfile.NamedTemporaryFile("w", dir=python, delete=False) as file:
+            file.write(_LAUNCHER)
+        Path(file.name).chmod(0o755)
+        Path(file.name).replace(python / _LAUNCHER_PATH)
 
 
 class PrimeDriver:
@@ -71,7 +86,7 @@ class PrimeDriver:
         settings = {"telemetry": {"enabled": False}, "rlmMaxDepth": assignment.delegation.max_depth}
         return OFFLINE | {
             "PRIME_AGENT_CODING_AGENT_DIR": lay_out(stage, settings, files),
-            "PRIME_AGENT_KERNEL_PYTHON": stage.policy.interpreter,
+            "PRIME_AGENT_KERNEL_PYTHON": str(stage.policy.python / _LAUNCHER_PATH),
             "PRIME_AGENT_TELEMETRY": "0",
             "PRIME_AGENT_INSTALL_UV": "0",
             "PYTHONPATH": stage.policy.inside(stage.policy.library),

@@ -1,6 +1,8 @@
 """The driver against recordings of Prime Agent 0.8.0, played back inside the sandbox through the real gateway."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from runs.core.keep_alive import keep_alive_log
 from tests.support.files import write
 from tests.support.prime_scenes import ENTRIES, SCENES
 from workers.drivers import preparing
-from workers.drivers.prime import kernel_requirements
+from workers.drivers.prime import add_launcher, kernel_requirements
 
 RECORDINGS = Path(__file__).with_name("recordings")
 MANIFEST = json.dumps({"version": "0.8.0", "piConfig": {"name": "prime-agent"}})
@@ -96,3 +98,11 @@ def test_the_kernel_gets_primes_runtime_and_skills_from_its_own_package(tmp_path
     write(tmp_path, {"dist/prime-agent-runtime/pyproject.toml": "", "skills/goal/pyproject.toml": "", "skills/a/b": ""})
     folders = [each for each in kernel_requirements(tmp_path) if "/" in each]
     assert folders == [f"{tmp_path}/dist/prime-agent-runtime", f"{tmp_path}/skills/goal"]
+
+
+def test_the_kernels_launcher_skips_only_checks_that_one_package_imports(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "python").symlink_to(sys.executable)
+    add_launcher(tmp_path)
+    checks = ["import not_there", "import sys; sys.exit(3)"]
+    assert [subprocess.call([tmp_path / "bin" / "prime-kernel", "-c", code]) for code in checks] == [0, 3]
