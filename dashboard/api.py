@@ -19,6 +19,7 @@ from runs.core.reports import (
     CommentReport,
     Comparison,
     FindingReport,
+    MemberReport,
     ProposalReport,
     RevisionReport,
     RunReport,
@@ -26,7 +27,7 @@ from runs.core.reports import (
     Spending,
     TrialReport,
 )
-from runs.core.values import Label, Number, Text
+from runs.core.values import Label, Number, OneOrMore, Text
 from runs.models import Agent, Battery, Person, Run, Trial
 from runs.queries import history, reports
 from runs.queries.agents import history_of, revision_report
@@ -34,24 +35,44 @@ from runs.queries.catalogue import listed_batteries
 from runs.queries.comparison import compare_runs
 from runs.queries.exports import exported
 from runs.queries.findings import listed_findings
-from runs.queries.lookups import find_baseline, find_battery
+from runs.queries.fleet import member_report, members, persistent_agents
+from runs.queries.lookups import find_agent, find_baseline, find_battery
 from runs.queries.proposals import listed_proposals, proposal_report
 from runs.queries.runs import listed_runs
 from runs.queries.search import Found, search
 from runs.queries.traces import transcript_page
 from runs.queries.usage import SPLITS, usage_over
+from runs.services.fleet.inbox import InboxFull, post
 from runs.services.launch import DEFAULT_PARALLEL, MAX_PARALLEL, Launch, cancel_run, launch_run
 from runs.services.people import holder_of_api_token
 
 Id = Annotated[int, Field(ge=0, lt=10**18)]
 Words = Annotated[Text, Field(max_length=200)]
 RunFilter = Literal["", "queued", "running", "finished", "cancelled", "failing"]
-_STATUSES = {BadInput: 400, PermissionDenied: 403, Http404: 404, Refused: 409}
+_STATUSES = {InboxFull: 429, BadInput: 400, PermissionDenied: 403, Http404: 404, Refused: 409}
 
 
 class _Token(HttpBearer):
     def authenticate(self, request: HttpRequest, token: str) -> Person | None:
         return holder_of_api_token(token=token)
+
+
+class _WebhookToken(HttpBearer):
+    def authenticate(self, request: HttpRequest, token: str) -> Person | None:
+        return holder_of_api_token(token=token, at_webhook=True)
+
+
+class InboxEvent(Schema):
+    """Other keys are ignored."""
+
+    text: Text
+    # Events on one thread are delivered together.
+    thread: Label = "webhook"
+    sender: Label = "webhook"
+    # A second event with the same id on the same thread is dropped.
+    id: Label | None = None
+    # Default: every agent that has a heartbeat or has been woken.
+    agents: Annotated[list[Label], Field(max_length=100), OneOrMore] | None = None
 
 
 class Paging(Schema):
@@ -225,6 +246,21 @@ def trend(request: HttpRequest, battery_id: Id) -> Any:
 def list_revisions(request: HttpRequest, name: Words, paging: Query[Paging]) -> Any:
     """Newest first."""
     return [revision_report(each) for each in paging.of(history_of(get_object_or_404(Agent, name=name)))]
+
+
+@api.get("/fleet", response=list[MemberReport])
+def list_fleet(request: HttpRequest, paging: Query[Paging]) -> Any:
+    """Each persistent agent's state, spending today, plan and open questions."""
+    return [member_report(member) for member in members(paging.of(persistent_agents()))]
+
+
+@api.post("/inbox", response={202: dict[str, str]}, auth=_WebhookToken())
+def post_to_inboxes(request: HttpRequest, event: InboxEvent) -> Any:
+    """The webhook. It answers with what became of the event for each agent."""
+    _operator(request)
+    agents = list(persistent_agents()) if event.agents is None else [find_agent(name) for name in event.agents]
+    facts = event.model_dump(include={"text", "thread", "sender"})
+    return Status(202, post(agents=agents, source="webhook", key=event.id or "", **facts))
 
 
 @api.get("/proposals", response=list[ProposalReport])

@@ -72,7 +72,8 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   if (event.detail.requestConfig.verb !== "get") return;
   // What someone is selecting or clicking stays put. The cursor has not moved, so the next request brings the same news.
   const replaced = target.id === "poll" ? [...document.querySelectorAll("#summary, #trials, #verdict, #facts, #log")] : [target];
-  if (isPressing || (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true)))) {
+  const isTyping = target.contains(document.activeElement) && document.activeElement.matches("input, textarea, select") && !document.activeElement.closest("[hx-preserve]");
+  if (isPressing || isTyping || (!selection.isCollapsed && replaced.some((part) => selection.containsNode(part, true)))) {
     event.detail.shouldSwap = false;
   }
   scrolled = [...document.querySelectorAll(".bounded")].map((part) => [part.id, part.scrollTop]);

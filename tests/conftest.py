@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from runs.core.errors import AttemptError
 from tests.support.endpoint import Endpoint
+from tests.support.fleet import World
 from tests.support.installation import Installation, fresh_database
 from tests.support.player import Player
 from tests.support.samples import SAMPLES
@@ -116,6 +117,11 @@ def each_tier_player(tier, endpoint, data_folder, tmp_path):
 def driver(working_tiers, endpoint, data_folder, tmp_path):
     """A player for outside harnesses, which need a private loopback."""
     return Player(Workbench(data_folder, tmp_path / "work", _tier(working_tiers, "bubblewrap")), endpoint, tmp_path)
+
+
+@pytest.fixture
+def world(db, tmp_path, monkeypatch):
+    return World(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from pathlib import Path
 from runs.core.attempts import Assignment, AttemptResult, Instruction, Regrading
 from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
 from runs.core.events import Body, Event, Notice
+from runs.core.fleet import Home
 from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.text import count, listing
 from runs.core.traces import Trace
@@ -43,6 +44,7 @@ class Attempt:
     shared_slot: SharedSlot
     record: Callable[[str, Body], Event]
     result: AttemptResult = field(default_factory=AttemptResult)
+    home: Home | None = None
     _trace: Trace = field(default_factory=Trace)
     _agent: Agent | DrivenAgent | None = None
 
@@ -84,6 +86,7 @@ class Attempt:
         for model in (self.assignment.model, *self.assignment.tiers.values()):
             self.access.endpoint_for(model)
         policy = await self.bench.policy(task, area, self.assignment.limits.max_memory_mb, self.assignment.sandboxed)
+        policy = replace(policy, variables=self.access.granted(task.secrets))
         result.sandbox = policy.tier.name
         start = await lay_out(task, self.store, policy)
         result.start_tree = put_tree(self.store, start)
@@ -137,7 +140,7 @@ class Attempt:
         budget = Budget(self.assignment.limits)
         async with aclosing(Gateway(self.access, budget, self.shared_slot, self._emit)) as gateway:
             entries = Entries(self.assignment.agent.texts, policy.library)
-            setting = Setting(self.assignment, gateway, policy, self.store, self._emit, entries, try_gates)
+            setting = Setting(self.assignment, gateway, policy, self.store, self._emit, entries, try_gates, self.home)
             self._agent = DrivenAgent(setting, program) if program else Agent(setting)
             try:
                 ending = await self._agent.run()

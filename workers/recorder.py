@@ -15,12 +15,15 @@ BATCH_SECONDS = 0.2
 
 
 class Recorder:
-    def __init__(self, claim: Claim, secrets: Sequence[str]) -> None:
+    def __init__(self, claim: Claim) -> None:
         self._claim = claim
-        self._escaped_secrets = [json.dumps(secret)[1:-1] for secret in secrets]
+        self._escaped_secrets = list[str]()
         self._count = 0
         self._has_pending = asyncio.Event()
         self.pending: list[Event] = []
+
+    def mask(self, secrets: Sequence[str]) -> None:
+        self._escaped_secrets = [json.dumps(secret, ensure_ascii=False)[1:-1] for secret in secrets]
 
     def emit(self, session: str, body: Body) -> Event:
         if self._escaped_secrets:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -15,6 +16,7 @@ from runs.services.tickets import draw_ticket, return_ticket, tickets_ahead
 from workers.attempt import Attempt
 from workers.database import in_database
 from workers.gateway.access import Access
+from workers.home import StoredHome
 from workers.recorder import Recorder
 from workers.workbench import Workbench
 
@@ -29,7 +31,7 @@ class Supervisor:
         self.claim, self._bench, self._access = claim, bench, access
         self._loop = asyncio.get_running_loop()
         self._aborted = asyncio.Event()
-        self._recorder = Recorder(claim, access.secrets)
+        self._recorder = Recorder(claim)
         self._result = AttemptResult()
         self._attempt: Attempt | None = None
         self._obeyed: set[int] = set()
@@ -62,8 +64,10 @@ class Supervisor:
 
     async def _work(self) -> None:
         assignment = await in_database(load_assignment, claim=self.claim)
-        emit = self._recorder.emit
-        self._attempt = Attempt(assignment, self._bench, self._access, FileStore(), self._slot, emit, self._result)
+        access = self._access = self._access.lending(assignment.task.secrets, os.environ)
+        self._recorder.mask(access.secrets)
+        emit, home = self._recorder.emit, StoredHome(self.claim, access.secrets) if assignment.task.wake else None
+        self._attempt = Attempt(assignment, self._bench, access, FileStore(), self._slot, emit, self._result, home)
         await self._attempt.run()
 
     def _obey(self, instruction: Instruction) -> None:

@@ -17,6 +17,7 @@ from runs.models import Worker
 from runs.queries.workers import has_work, waiting_instructions
 from runs.services.attempts import LEASE, claim_attempt, renew_leases, still_wanted
 from runs.services.broker import RUN_ATTEMPT, celery_app
+from runs.services.fleet.waking import Waker
 from runs.services.workers import remove_worker, report_alive, retire_if_idle, set_stopping
 from workers.database import OUTAGES, in_database, using_database
 from workers.identity import local_access, profile_of
@@ -40,11 +41,13 @@ class _Masking(logging.Formatter):
 
 
 class WorkerProcess:
-    def __init__(self, slots: int, on_demand: bool) -> None:
+    def __init__(self, slots: int, on_demand: bool, sandboxed: bool = True) -> None:
         self.access = access = local_access()
         usable = {name: endpoint.url for name, endpoint in access.endpoints.items() if not access.lacks_key(name)}
         self.row = Worker(name=access.worker, queue=f"worker-{uuid.uuid4().hex}", slots=slots, endpoints=usable)
         self.row.on_demand, self.row.profile = on_demand, profile_of(access)
+        # A worker that a command started for one run must not set the whole fleet going.
+        self._waker = None if on_demand else Waker(sandboxed=sandboxed)
         self.stopped = threading.Event()
         self._running: set[Supervisor] = set()
         self._renewed_at = self._busy_at = time.monotonic()
@@ -62,7 +65,7 @@ class WorkerProcess:
                 self.row.sandbox = asyncio.run(self._bench.tier()).name
             consumer = self._start_celery()
             report_alive(worker=self.row)
-            start_scheduler(self.stopped)
+            start_scheduler(self.stopped, self._waker)
             on_ready(self.row)
             try:
                 while consumer.is_alive() and not self.stopped.wait(LOOK_SECONDS):

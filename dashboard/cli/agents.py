@@ -39,6 +39,7 @@ def add(
     kind, warnings, inbox = layout_of(agent), warnings_for(revision), read_inbox(agent).place
     files = sorted(tree_of(revision.snapshot_id).keys() - ({SETTINGS_FILE} if kind.first_settings else set()))
     waiting = agent.proposals.exclude(origin="").filter(status="pending").count()
+    heartbeat = revision.snapshot.agent_settings.heartbeat
     lines = [
         f"Recognised {kind.title}.",
         f'Linked "{agent.name}" with {count(len(files), "file")}, as snapshot {revision.snapshot_id[:10]}.',
@@ -46,6 +47,7 @@ def add(
         *warnings,
         f"Dream proposals are read from {inbox}. Waiting for review: {waiting}." if inbox else "",
         how_it_runs(revision),
+        f"While `tackroom up` runs, it wakes {heartbeat.describe()}." if heartbeat.beats else "",
         f"Run it with: tackroom run BATTERY --agent {shlex.quote(agent.name)}",
     ]
     facts = {"layout": kind.key, "files": files, "skipped": agent.skipped, "warnings": warnings}

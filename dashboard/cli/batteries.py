@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import shlex
 import shutil
@@ -13,6 +14,7 @@ from dashboard.cli import output
 from dashboard.cli.startup import open_data_folder
 from dashboard.folders import BUNDLED
 from runs.core.batteries import Task
+from runs.core.entries import SETTINGS_FILE
 from runs.core.errors import BadInput, Refused
 from runs.core.text import count, suggest
 from runs.core.trees import CACHE_FOLDERS, Source
@@ -27,6 +29,8 @@ BatteryArgument = Annotated[
 ]
 NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let the code run with all your rights.")]
 
+EXAMPLE_MODEL = "openai/gpt-5-mini"
+
 app = typer.Typer()
 init = typer.Typer(help="Write a working example.")
 stored = typer.Typer(help="Store batteries.")
@@ -37,12 +41,7 @@ app.add_typer(stored, name="battery")
 @init.command("battery")
 def init_battery(folder: Path) -> None:
     """Write a three-task battery into a new or empty folder."""
-    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
-        raise Refused(f"{folder} is not an empty folder, and nothing in it was changed. Name a new one.")
-    ignored = shutil.ignore_patterns(*CACHE_FOLDERS)
-    shutil.copytree(
-        BUNDLED / "examples" / "starter", folder, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copy
-    )
+    _write_example("starter", folder)
     typed = shlex.quote(str(folder))
     output.result(
         {"path": str(folder.resolve())},
@@ -50,6 +49,28 @@ def init_battery(folder: Path) -> None:
         f"  tackroom check {typed}",
         f"  tackroom run {typed} --model openai/gpt-5-mini",
     )
+
+
+@init.command("agent")
+def init_agent(folder: Path, model: Annotated[str, typer.Option(help="ENDPOINT/NAME.")] = EXAMPLE_MODEL) -> None:
+    """Write an agent with a SOUL and a heartbeat into a new or empty folder."""
+    _write_example("agent", folder)
+    settings = folder / SETTINGS_FILE
+    settings.write_text(settings.read_text().replace(f'"{EXAMPLE_MODEL}"', json.dumps(model)))
+    output.result(
+        {"path": str(folder.resolve())},
+        f"Wrote {folder / 'SOUL.md'}, with a heartbeat and a daily budget in {SETTINGS_FILE}. Next:",
+        f"  tackroom agent add {shlex.quote(str(folder))}",
+        f"  tackroom agent tick {shlex.quote(folder.resolve().name)}",
+        "While `tackroom up` runs, it then wakes by itself.",
+    )
+
+
+def _write_example(name: str, folder: Path) -> None:
+    if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
+        raise Refused(f"{folder} is not an empty folder, and nothing in it was changed. Name a new one.")
+    ignored = shutil.ignore_patterns(*CACHE_FOLDERS)
+    shutil.copytree(BUNDLED / "examples" / name, folder, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copy)
 
 
 @stored.command("add")

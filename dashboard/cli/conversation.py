@@ -11,11 +11,12 @@ from dashboard.cli import output
 from dashboard.cli.following import POLL_SECONDS, POLLS_BETWEEN_WORKER_CHECKS, exit_status
 from dashboard.cli.local_workers import OnDemand
 from dashboard.cli.printing import print_runs
-from dashboard.cli.startup import page_url, system_user
+from dashboard.cli.startup import system_user
 from runs.core import events as ev
 from runs.core.errors import BadInput, Refused
 from runs.core.text import printable, shorten
 from runs.models import Attempt, Event, Run, Session
+from runs.queries.addresses import page_url
 from runs.queries.lookups import find_live_session
 from runs.queries.reports import run_report
 from runs.queries.traces import transcript_page

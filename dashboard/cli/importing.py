@@ -8,10 +8,11 @@ import typer
 
 from dashboard.cli import output
 from dashboard.cli.runs import RunArgument
-from dashboard.cli.startup import open_data_folder, page_url, system_user
+from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.errors import BadInput
 from runs.core.text import count, one_line
 from runs.core.usage import show_cost, show_tokens
+from runs.queries.addresses import page_url
 
 if TYPE_CHECKING:
     from runs.services.importing import Importer, Progress

@@ -73,7 +73,8 @@ class Companion:
         threading.Thread(target=self._restart_if_it_dies, daemon=True).start()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        return _spawn("--until-input-ends", "--slots", str(self._slots), stdin=subprocess.PIPE, stdout=sys.stderr)
+        options = ["--slots", str(self._slots), *["--no-sandbox"] * (not settings.SANDBOX_RUNS_FROM_PAGES)]
+        return _spawn("--until-input-ends", *options, stdin=subprocess.PIPE, stdout=sys.stderr)
 
     def _restart_if_it_dies(self) -> None:
         while not self._stopping.wait(RESTART_SECONDS):

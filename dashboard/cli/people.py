@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from dashboard.cli import output
-from dashboard.cli.startup import open_data_folder, page_url, switch_to_demo, system_user
+from dashboard.cli.startup import open_data_folder, switch_to_demo, system_user
+from runs.queries.addresses import page_url
 
 if TYPE_CHECKING:
     from runs.models import Person
@@ -42,12 +43,16 @@ def add_user(name: str, role: Annotated[Literal["viewer", "operator", "approver"
 
 
 @tokens.command("add")
-def add_token(name: str, user: User = None) -> None:
+def add_token(
+    name: str,
+    user: User = None,
+    webhook: Annotated[bool, typer.Option("--webhook", help="It can only post to inboxes.")] = False,
+) -> None:
     """Print a new token, which has its person's role. It is not shown again."""
     open_data_folder()
     from runs.services.people import issue_api_token
 
-    token = issue_api_token(person=_person(user), name=name)
+    token = issue_api_token(person=_person(user), name=name, is_for_webhook=webhook)
     output.result({"name": name, "token": token}, token)
 
 

@@ -6,13 +6,13 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from dashboard.cli import output
-from dashboard.cli.startup import page_url
 from runs.core.comparison import summarise
 from runs.core.findings import GRAVEST
 from runs.core.text import count, listing, one_line
 from runs.core.usage import show_cost, show_tokens
 from runs.core.values import show_duration, show_percent
 from runs.models import Run, Trial
+from runs.queries.addresses import page_url
 from runs.queries.comparison import fair_results
 from runs.queries.corrections import applied_corrections
 from runs.queries.findings import finding_counts

@@ -10,8 +10,9 @@ from dashboard.cli.batteries import NoSandbox, open_battery
 from dashboard.cli.review import ProposalArgument
 from dashboard.cli.runs import ModelOption
 from dashboard.cli.scores import print_comparison
-from dashboard.cli.startup import open_data_folder, page_url, system_user
+from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.statistics import MAX_ROUNDS
+from runs.queries.addresses import page_url
 
 Battery = Annotated[str, typer.Option(help="A folder with battery.toml, that file, or a stored battery's name.")]
 Parallel = Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")]

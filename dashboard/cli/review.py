@@ -10,9 +10,10 @@ from rich.text import Text
 
 from dashboard.cli import output
 from dashboard.cli.runs import ModelOption
-from dashboard.cli.startup import open_data_folder, page_url, system_user
+from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.errors import BadInput, Refused
 from runs.core.text import listing, one_line, printable
+from runs.queries.addresses import page_url
 
 if TYPE_CHECKING:
     from runs.models import Proposal

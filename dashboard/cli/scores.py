@@ -6,10 +6,11 @@ import typer
 from dashboard.cli import output
 from dashboard.cli.batteries import NoSandbox
 from dashboard.cli.runs import RunArgument
-from dashboard.cli.startup import open_data_folder, page_url, system_user
+from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.reports import Comparison
 from runs.core.statistics import MAX_ROUNDS
 from runs.core.text import one_line
+from runs.queries.addresses import page_url
 
 if TYPE_CHECKING:
     from runs.models import Run

@@ -14,8 +14,8 @@ from django.core.wsgi import get_wsgi_application
 from dashboard.cli import output
 from dashboard.cli.local_workers import Companion
 from dashboard.cli.people import new_login_url
-from dashboard.cli.startup import ADDRESS_FILE, DEFAULT_PORT
 from runs.core.errors import Refused
+from runs.queries.addresses import ADDRESS_FILE, DEFAULT_PORT
 from runs.services.broker import broker_problem
 from workers.identity import local_access
 from workers.scheduler import start_scheduler

@@ -7,12 +7,12 @@ import typer
 
 from dashboard.cli import output
 from dashboard.cli.batteries import NoSandbox
-from dashboard.cli.startup import DEFAULT_PORT, open_data_folder, switch_to_demo
+from dashboard.cli.startup import open_data_folder, switch_to_demo
 from runs.core.text import count
 
 DEFAULT_SLOTS = 16
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
-Port = Annotated[int | None, typer.Option(min=0, max=65535, help=f"Default: the first free one from {DEFAULT_PORT}.")]
+Port = Annotated[int | None, typer.Option(min=0, max=65535, help="Default: the first free one from 8000.")]
 Slots = Annotated[int, typer.Option(min=1, max=1000, help="Trials that the worker runs at once.")]
 Hidden = Annotated[bool, typer.Option(hidden=True)]
 
@@ -46,8 +46,13 @@ def up(
 
 
 @app.command()
-def worker(slots: Slots = DEFAULT_SLOTS, on_demand: Hidden = False, until_input_ends: Hidden = False) -> None:
-    """Run trials until stopped. Those that are unfinished then go back in the queue."""
+def worker(
+    slots: Slots = DEFAULT_SLOTS,
+    no_sandbox: NoSandbox = False,
+    on_demand: Hidden = False,
+    until_input_ends: Hidden = False,
+) -> None:
+    """Run trials and wake agents until stopped. Trials that are unfinished then go back in the queue."""
     open_data_folder()
     from runs.models import Worker
     from workers.worker import WorkerProcess
@@ -60,7 +65,7 @@ def worker(slots: Slots = DEFAULT_SLOTS, on_demand: Hidden = False, until_input_
         os.read(sys.stdin.fileno(), 1)
         process.stopped.set()
 
-    process = WorkerProcess(slots, on_demand)
+    process = WorkerProcess(slots, on_demand, sandboxed=not no_sandbox)
     if until_input_ends:
         threading.Thread(target=stop_when_input_ends, daemon=True).start()
     process.run(announce)

@@ -4,14 +4,11 @@ import getpass
 import os
 
 import django
-from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
 from dashboard.folders import data_folder
 from runs.core.errors import BadInput
 
-DEFAULT_PORT = 8000
-ADDRESS_FILE = "address"
 _SCHEMES = {"TACKROOM_DATABASE_URL": ("postgresql", "postgres"), "TACKROOM_REDIS_URL": ("redis", "rediss")}
 
 
@@ -52,12 +49,3 @@ def system_user() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return "owner"
-
-
-def page_url(path: str) -> str:
-    """Where the dashboard is, or last was."""
-    remembered = settings.DATA_FOLDER / ADDRESS_FILE
-    base = settings.PUBLIC_URL or (
-        remembered.read_text() if remembered.exists() else f"http://127.0.0.1:{DEFAULT_PORT}"
-    )
-    return f"{base}{path}"

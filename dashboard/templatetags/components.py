@@ -1,7 +1,7 @@
 """The small pieces that all pages are made of."""
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta, tzinfo
 from functools import cache
 
 import nh3
@@ -9,7 +9,7 @@ from django import template
 from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString, mark_safe
-from django.utils.timesince import timesince
+from django.utils.timesince import timesince, timeuntil
 from markdown_it import MarkdownIt
 
 from runs.core import text, trees, usage, values
@@ -21,11 +21,11 @@ register = template.Library()
 
 SHOWN_HEAD, SHOWN_TAIL = 12_000, 8_000
 _LOOKS = {
-    **dict.fromkeys(["pass", "ok", "stayed", "fixed", "better", "approved"], "good"),
-    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left", "broken", "worse", "rejected"], "bad"),
-    **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped", "stale"], "warn"),
+    **dict.fromkeys(["pass", "ok", "stayed", "fixed", "better", "approved", "done", "met"], "good"),
+    **dict.fromkeys(["fail", "failed", "died", "abandoned", "left", "broken", "worse", "rejected", "missed"], "bad"),
+    **dict.fromkeys(["error", "timed-out", "interrupted", "blocked", "stopped", "stale", "paused", "stuck"], "warn"),
     **dict.fromkeys(["running", "undecided", "trying", "proving"], "busy"),
-    **dict.fromkeys(["queued", "parked", "pending"], "waiting"),
+    **dict.fromkeys(["queued", "parked", "pending", "waiting", "intended", "asleep"], "waiting"),
     **dict.fromkeys(["finished", "inconclusive"], "done"),
 }
 _MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
@@ -88,8 +88,17 @@ def elapsed(start: datetime | None, end: datetime | None = None) -> SafeString |
 
 @register.filter
 def ago(moment: datetime) -> SafeString:
-    words = "just now" if (timezone.now() - moment).total_seconds() < 60 else f"{timesince(moment, depth=1)} ago"
+    seconds = (timezone.now() - moment).total_seconds()
+    words = "just now" if seconds < 60 else f"{timesince(moment, depth=1)} ago"
+    if seconds < -1:
+        words = "within a minute" if seconds > -60 else f"in {timeuntil(moment + timedelta(seconds=30), depth=1)}"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), f"{moment:%F %T} UTC", words)
+
+
+@register.filter
+def local(moment: datetime, zone: tzinfo) -> str:
+    there = moment.astimezone(zone)
+    return f"{there:%a} {there.day} {there:%b %H:%M %Z}"
 
 
 @register.filter

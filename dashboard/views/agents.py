@@ -32,7 +32,7 @@ from runs.queries.agents import (
     tree_of,
     warnings_for,
 )
-from runs.queries.catalogue import listed_agents
+from runs.queries.directives import directives_for, with_directives
 from runs.queries.files import StoredFiles
 from runs.queries.workers import live_workers
 from runs.services.agents import try_to_scan
@@ -44,14 +44,8 @@ REVISIONS_OFFERED = 200
 RECENT = 5
 
 
-def agent_list(request: HttpRequest) -> HttpResponse:
-    search = text_parameter(request, "search")
-    context = {"page": page_of(request, listed_agents(search)), "filters": {"search": search}}
-    return render(request, "agents/list.html", context)
-
-
 def agent(request: HttpRequest, pk: int) -> HttpResponse:
-    context, revision = _frame(request, pk)
+    context, revision = frame(request, pk)
     page = page_of(request, sorted(tree_of(revision.snapshot_id).items()), FILES_PER_PAGE)
     authors = authors_of(revision, [path for path, _ in page])
     files = [(shown_path(path), read_text(StoredFiles(), entry.content), authors[path]) for path, entry in page]
@@ -62,20 +56,20 @@ def agent(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def prompt(request: HttpRequest, pk: int) -> HttpResponse:
-    context, revision = _frame(request, pk)
-    text = plain_prompt(state_of(revision.snapshot))
+    context, revision = frame(request, pk)
+    text = plain_prompt(with_directives(state_of(revision.snapshot), directives_for(revision)))
     return render(request, "agents/prompt.html", context | {"text": text, "tokens": estimated_tokens(text)})
 
 
 def history(request: HttpRequest, pk: int) -> HttpResponse:
-    context, head = _frame(request, pk)
+    context, head = frame(request, pk)
     bisections = head.agent.bisections.select_related("task").order_by("-id")[:RECENT]
     page = page_of(request, history_of(head.agent))
     return render(request, "agents/history.html", context | {"page": page, "bisections": bisections})
 
 
 def diff(request: HttpRequest, pk: int) -> HttpResponse:
-    context, head = _frame(request, pk)
+    context, head = frame(request, pk)
     revisions = head.agent.all_revisions
     new = get_object_or_404(revisions, pk=number_parameter(request, "to") or head.pk)
     earlier = head.agent.revisions.filter(pk__lt=new.pk).first() or new
@@ -139,9 +133,9 @@ def bisection(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "agents/bisection.html", context)
 
 
-def _frame(request: HttpRequest, pk: int) -> tuple[dict[str, object], Revision]:
+def frame(request: HttpRequest, pk: int, scans: bool = True) -> tuple[dict[str, object], Revision]:
     found = get_object_or_404(Agent, pk=pk)
-    problem, head, asked = try_to_scan(agent=found), found.head, number_parameter(request, "revision")
+    problem, head, asked = try_to_scan(agent=found) if scans else "", found.head, number_parameter(request, "revision")
     shown = get_object_or_404(found.all_revisions, pk=asked) if asked else head
     found.refresh_from_db(fields=["skipped"])
     return {"agent": found, "head": head, "revision": shown, "problem": problem}, shown

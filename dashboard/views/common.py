@@ -1,5 +1,7 @@
 """What views share: query parameters, paging, live updates, downloads and roles."""
 
+import re
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -10,6 +12,9 @@ from django.core.exceptions import PermissionDenied
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.http import FileResponse, HttpRequest, HttpResponse, JsonResponse
+from django.shortcuts import redirect
+from django.template.loader import render_to_string
+from django.utils.http import url_has_allowed_host_and_scheme
 
 from dashboard.charts import Chart
 from runs.core.errors import BadInput, Refused
@@ -17,6 +22,8 @@ from runs.core.text import one_line, storable
 from runs.models import Person
 
 PAGE_SIZE = 50
+_CURSOR = "cursor-to-come"
+_PER_REQUEST = re.compile('<input type="hidden"[^>]*>')
 
 
 def text_parameter(request: HttpRequest, name: str) -> str:
@@ -39,6 +46,24 @@ def cursor_of(request: HttpRequest) -> int | None:
 
 def nothing_new() -> HttpResponse:
     return HttpResponse(status=204)
+
+
+def live_page(request: HttpRequest, template: str, context: dict[str, Any], is_live: bool = True) -> HttpResponse:
+    """For a page with no change number of its own: its cursor is a checksum of its live part."""
+    page = render_to_string(template, context | {"cursor": _CURSOR, "is_live": is_live}, request)
+    live = _PER_REQUEST.sub("", page.partition('id="live"')[2].partition(">")[2])
+    cursor = zlib.crc32(live.encode(errors="replace"))
+    return (
+        nothing_new()
+        if is_live and cursor == cursor_of(request)
+        else HttpResponse(page.replace(_CURSOR, str(cursor), 1))
+    )
+
+
+def back(request: HttpRequest) -> HttpResponse:
+    """To the page that the form was on."""
+    page = request.headers.get("Referer", "")
+    return redirect(page if url_has_allowed_host_and_scheme(page, request.get_host()) else "agents")
 
 
 def as_download(content: IO[bytes], name: str) -> FileResponse:

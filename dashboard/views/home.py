@@ -5,7 +5,10 @@ from django.shortcuts import render
 
 from dashboard.views.common import cursor_of, nothing_new
 from runs.queries.agents import changes_to_look_at
+from runs.queries.budgets import fleet_pause
 from runs.queries.catalogue import listed_batteries
+from runs.queries.directives import expiring
+from runs.queries.fleet import members, open_questions, persistent_agents
 from runs.queries.proposals import listed_proposals
 from runs.queries.reports import open_flags
 from runs.queries.runs import failing_now, listed_runs, open_runs
@@ -24,10 +27,14 @@ def home(request: HttpRequest) -> HttpResponse:
         "going": going,
         "is_stalled": is_stalled,
         "proposals": listed_proposals("pending")[:RECENT_RUNS],
+        "questions": open_questions()[:RECENT_RUNS],
+        "paused": [member for member in members(list(persistent_agents()[:100])) if member.pause],
+        "all_paused": fleet_pause(),
+        "expiring": expiring(),
         "changes": changes_to_look_at().filter(kind="outside")[:RECENT_RUNS],
         "flags": open_flags().order_by("-id")[:RECENT_RUNS],
         "failing": failing_now(),
-        "recent": listed_runs().exclude(pk__in=[run.pk for run in going])[:RECENT_RUNS],
+        "recent": listed_runs().filter(wake=None).exclude(pk__in=[run.pk for run in going])[:RECENT_RUNS],
         "has_batteries": listed_batteries().exists(),
         "cursor": cursor,
     }

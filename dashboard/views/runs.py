@@ -39,7 +39,9 @@ TRIALS_PER_PAGE = 100
 
 def run_list(request: HttpRequest) -> HttpResponse:
     filters = {name: text_parameter(request, name) for name in ("search", "status", "battery", "sort")}
-    page = page_of(request, queries.listed_runs(**filters))
+    runs = queries.listed_runs(**filters)
+    # Agents wake many times a day, and would bury everything else.
+    page = page_of(request, runs if filters["search"] else runs.filter(wake=None))
     cursor = sum(run.pk + run.change for run in page)
     if cursor == cursor_of(request):
         return nothing_new()

@@ -8,10 +8,13 @@ from pydantic import model_validator
 
 from runs.core.delegation import DelegationChoices
 from runs.core.endpoints import ModelSettings
+from runs.core.fleet import Allowance, DreamSettings, InboxSettings, SecretNames
+from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
 from runs.core.programs import CommandLine, Harness, ProgramSettings
 from runs.core.refinement import ReviewPolicies
-from runs.core.values import AnyCase, Frozen, Label, Seconds
+from runs.core.schedule import Heartbeat
+from runs.core.values import AnyCase, Filled, Frozen, Label
 
 DEFAULT_AGENT = "default"
 
@@ -20,12 +23,6 @@ class ModelTiers(Frozen):
     strong: Label | None = None
     mid: Label | None = None
     light: Label | None = None
-
-
-class HeartbeatSettings(Frozen):
-    every: Seconds | None = None
-    active_hours: Label | None = None
-    timezone: Label | None = None
 
 
 class AgentSettings(Frozen):
@@ -37,7 +34,21 @@ class AgentSettings(Frozen):
     limits: LimitChoices = LimitChoices()
     subagents: DelegationChoices = DelegationChoices()
     review: ReviewPolicies = ReviewPolicies()
-    heartbeat: HeartbeatSettings = HeartbeatSettings()
+    heartbeat: Heartbeat = Heartbeat()
+    dream: DreamSettings = DreamSettings()
+    inbox: InboxSettings = InboxSettings()
+    daily_budget: Allowance = Allowance()
+    # What its ticks, chats and dreams may reach. A battery's tasks list their own hosts, and get no secrets.
+    hosts: Hosts = ()
+    secrets: SecretNames = ()
+    # What a dream's proposals are proved on: a stored battery's name, or a path from the agent's folder.
+    battery: Filled | None = None
+
+    @property
+    def dream_schedule(self) -> Heartbeat:
+        by_default = self.heartbeat.beats and self.harness == "builtin"
+        dreams = by_default if self.dream.enabled is None else self.dream.enabled
+        return self.heartbeat.nightly(self.dream.at) if dreams else Heartbeat()
 
     @model_validator(mode="after")
     def _fit_the_harness(self) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import date
 from typing import Literal
 
 from runs.core.agents import AgentState
@@ -48,6 +49,11 @@ class Assignment:
     takes_proposals: bool = False
     # What people have rejected for this agent and why, for its planner.
     rejections: tuple[str, ...] = ()
+    # For what the agent remembers: where and when it was written.
+    trial: int = 0
+    today: date = date.min
+    # How many the last dream stated, for a dream to grade.
+    expectations: int = 0
     # For an outside harness: the version that the run records, and where its agent.toml's relative paths start.
     harness: str = ""
     agent_folder: str = ""

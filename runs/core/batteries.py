@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Literal, Self
 
 from runs.core.delegation import DelegationChoices
+from runs.core.fleet import WakeKind
 from runs.core.gates import Command, Gate, PytestGate, RunGate
 from runs.core.hosts import Hosts
 from runs.core.limits import LimitChoices
@@ -45,6 +46,9 @@ class Task(TaskSettings):
     idle_seconds: float = 0
     # For a refinement: the trials whose record is its first prompt. Only the planner runs.
     refines: tuple[int, ...] = ()
+    # For a session of an agent's own life: why it woke, and the names of the variables that it gets.
+    wake: WakeKind | None = None
+    secrets: tuple[str, ...] = ()
     # For an imported task: stands for its tests, which are not here.
     checksum: str = ""
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter
 
+from runs.core.dreams import Direction, FigureName, Grade
 from runs.core.limits import LimitName
 from runs.core.text import storable
 from runs.core.usage import Tally
@@ -212,6 +213,42 @@ class RefineRefused(Frozen):
     reason: Text
 
 
+class Recalled(Frozen):
+    kind: Literal["recalled"] = "recalled"
+    paths: tuple[Text, ...]
+
+
+class Asked(Frozen):
+    kind: Literal["asked"] = "asked"
+    question: int
+    text: Text
+    options: tuple[Text, ...] = ()
+
+
+class Answered(Frozen):
+    """While the session that asked was still waiting."""
+
+    kind: Literal["answered"] = "answered"
+    question: int
+    text: Text
+
+
+class Expected(Frozen):
+    kind: Literal["expected"] = "expected"
+    text: Text
+    figure: FigureName | None = None
+    direction: Direction | None = None
+
+
+class Graded(Frozen):
+    """A dream's grade for one of the last dream's expectations."""
+
+    kind: Literal["graded"] = "graded"
+    number: int
+    grade: Grade
+    text: Text = ""
+
+
 Body = (
     SessionStarted
     | SessionResumed
@@ -233,6 +270,11 @@ Body = (
     | Instructed
     | Refined
     | RefineRefused
+    | Recalled
+    | Asked
+    | Answered
+    | Expected
+    | Graded
 )
 
 

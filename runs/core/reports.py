@@ -318,6 +318,37 @@ class ProposalReport(Frozen):
     created_at: datetime
 
 
+class QuestionReport(Frozen):
+    id: int
+    agent: str
+    text: str
+    options: list[str]
+    at: datetime
+
+
+class PlanItemReport(Frozen):
+    id: int
+    status: str
+    text: str
+    note: str
+
+
+class MemberReport(Spending):
+    """Its usage is today's."""
+
+    name: str
+    state: str
+    pause: str | None
+    next_tick_at: datetime | None
+    next_dream_at: datetime | None
+    budget_tokens: int
+    budget_cost_usd: float
+    plan: list[PlanItemReport]
+    questions: list[QuestionReport]
+    proposals: list[int]
+    unread: int
+
+
 def score_in_words(passed: int, scored: int, word: str = "passed") -> str:
     return f"{passed}/{scored} {word}" if scored else "no score" + ("" if word == "passed" else f" {word}")
 

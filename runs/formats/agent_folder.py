@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from runs.core import directives
 from runs.core.agents import AgentSettings, AgentState
 from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, as_sessions_see, holds_entries, kind_of
 from runs.core.errors import BadInput
@@ -39,6 +40,8 @@ def read_agent_folder(folder: Path) -> AgentSource:
         text = read_text_file(path, MAX_FILE_BYTES)
         if name.lower() == SETTINGS_FILE:
             settings = settings_in(text, path)
+        if name.lower() == directives.FILE:
+            directives.check_file(text, path)
         tree[name] = replace(staging.add_file(path), kind="file")
     return AgentSource(folder, tree, settings, staging)
 

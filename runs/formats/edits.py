@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterable
 
+from runs.core import directives
 from runs.core.agents import AgentSettings
 from runs.core.entries import LAYOUT, MAX_FILE_BYTES, MAX_FILES, MAX_NAME_BYTES, kind_of
 from runs.core.errors import BadInput
@@ -34,6 +35,9 @@ def check_edits(
             raise BadInput(f"{path} cannot be deleted: the agent has no such file.")
         if data is not None:
             _check_content(path, data)
+        # Another program has limits of its own.
+        if path.lower() == directives.FILE and tracks is kind_of:
+            directives.check_file(as_text(data), path)
         if kind_of(path) == "skill":
             _check_skill_is_described(path.rpartition("/")[0], after)
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal, get_args
 from urllib.parse import urlsplit
 
+from pydantic import BeforeValidator, Field
+
+from runs.core.agents import ModelTiers
 from runs.core.catalogue import with_defaults
 from runs.core.endpoints import Endpoint, ModelChoice, ModelEntry, ModelSettings
 from runs.core.errors import BadInput
 from runs.core.text import suggest
-from runs.core.values import Frozen
+from runs.core.values import Frozen, OneOrMore
 from runs.formats.toml import parse_toml, read_text_file, validate
 
 FILE_NAME = "tackroom.toml"
+AlertKind = Literal["question", "proposal", "pause"]
 _BUILT_IN: dict[str, dict[str, Any]] = {
     "openai": {"api": "openai", "url": "https://api.openai.com/v1", "key_env": "OPENAI_API_KEY"},
     "anthropic": {"api": "anthropic", "url": "https://api.anthropic.com", "key_env": "ANTHROPIC_API_KEY"},
@@ -28,11 +32,26 @@ _URL_VARIABLES = {
 }
 
 
-class _ConfigFile(Frozen):
+class Notify(Frozen):
+    # Apprise's addresses.
+    urls: Annotated[tuple[Annotated[str, Field(pattern="://")], ...], OneOrMore] = ()
+    on: Annotated[
+        tuple[Annotated[AlertKind, BeforeValidator(lambda word: str(word).lower().removesuffix("s"))], ...], OneOrMore
+    ] = get_args(AlertKind)
+
+
+class Config(Frozen):
     endpoints: dict[str, Endpoint] = {}
+    # For agents that name no model of their own.
+    models: ModelTiers = ModelTiers()
+    notify: Notify = Notify()
 
 
 def read_endpoints(home: Path, environment: Mapping[str, str]) -> dict[str, Endpoint]:
+    return read_config(home, environment).endpoints
+
+
+def read_config(home: Path, environment: Mapping[str, str]) -> Config:
     """A variable wins over the file, and the file over the built-in values."""
     path = home / FILE_NAME
     data = parse_toml(read_text_file(path), path) if path.exists() else {}
@@ -41,12 +60,13 @@ def read_endpoints(home: Path, environment: Mapping[str, str]) -> dict[str, Endp
         for name, table in written.items():
             built_in = _BUILT_IN.get(name.lower(), {})
             data["endpoints"][name.lower()] = {**built_in, **table} if isinstance(table, dict) else table
-    endpoints = dict(validate(_ConfigFile, data, path).endpoints)
+    config = validate(Config, data, path)
+    endpoints = dict(config.endpoints)
     for name, variable in _URL_VARIABLES.items():
         if value := environment.get(variable, "").strip():
             url = _ollama_url(value) if name == "ollama" else value
             endpoints[name] = validate(Endpoint, {**dict(endpoints[name]), "url": url}, variable)
-    return endpoints
+    return config.model_copy(update={"endpoints": endpoints})
 
 
 def is_set_up(name: str, endpoint: Endpoint, has_key: bool) -> bool:

@@ -5,57 +5,71 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     dependencies = [
-        ('runs', '0003_link'),
+        ("runs", "0003_link"),
     ]
 
     operations = [
         migrations.AddField(
-            model_name='run',
-            name='imported_from',
+            model_name="run",
+            name="imported_from",
             field=models.CharField(blank=True, max_length=16),
         ),
         migrations.AddField(
-            model_name='session',
-            name='is_chore',
+            model_name="session",
+            name="is_chore",
             field=models.BooleanField(default=False),
         ),
         migrations.AddField(
-            model_name='trial',
-            name='reward',
+            model_name="trial",
+            name="reward",
             field=models.FloatField(null=True),
         ),
         migrations.CreateModel(
-            name='Import',
+            name="Import",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('key', models.CharField(max_length=64, unique=True)),
-                ('place', models.TextField()),
-                ('settings', models.JSONField(default=dict)),
-                ('skipped', models.JSONField(default=list)),
-                ('unfinished', models.TextField(blank=True)),
-                ('is_whole', models.BooleanField(default=False)),
-                ('held_until', models.DateTimeField(db_index=True, null=True)),
-                ('imported_at', models.DateTimeField()),
-                ('run', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='source', to='runs.run')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=64, unique=True)),
+                ("place", models.TextField()),
+                ("settings", models.JSONField(default=dict)),
+                ("skipped", models.JSONField(default=list)),
+                ("unfinished", models.TextField(blank=True)),
+                ("is_whole", models.BooleanField(default=False)),
+                ("held_until", models.DateTimeField(db_index=True, null=True)),
+                ("imported_at", models.DateTimeField()),
+                (
+                    "run",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="source", to="runs.run"
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='ImportedTrial',
+            name="ImportedTrial",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('key', models.CharField(max_length=64)),
-                ('digest', models.CharField(max_length=64)),
-                ('events_digest', models.CharField(max_length=64)),
-                ('exception', models.CharField(blank=True, max_length=100)),
-                ('has_skipped', models.BooleanField(default=False)),
-                ('facts', models.JSONField()),
-                ('source', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='trials', to='runs.import')),
-                ('trial', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, related_name='source', to='runs.trial')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("key", models.CharField(max_length=64)),
+                ("digest", models.CharField(max_length=64)),
+                ("events_digest", models.CharField(max_length=64)),
+                ("exception", models.CharField(blank=True, max_length=100)),
+                ("has_skipped", models.BooleanField(default=False)),
+                ("facts", models.JSONField()),
+                (
+                    "source",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="trials", to="runs.import"
+                    ),
+                ),
+                (
+                    "trial",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="source", to="runs.trial"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('source', 'key'), name='imported_trial_unique')],
+                "constraints": [models.UniqueConstraint(fields=("source", "key"), name="imported_trial_unique")],
             },
         ),
     ]

@@ -5,6 +5,19 @@ from runs.models.batteries import Battery, BatteryVersion, Task
 from runs.models.comments import Comment
 from runs.models.corrections import Correction, Undo
 from runs.models.findings import Finding
+from runs.models.fleet import (
+    Alert,
+    Directive,
+    Dream,
+    FleetPause,
+    Letter,
+    Life,
+    MemoryUse,
+    PlanItem,
+    PlanStep,
+    Question,
+    Wake,
+)
 from runs.models.imports import Import, ImportedTrial
 from runs.models.pairings import Pairing
 from runs.models.people import ApiToken, LoginLink, Person
@@ -15,6 +28,7 @@ from runs.models.workers import EndpointQueue, Ticket, Worker
 
 __all__ = [
     "Agent",
+    "Alert",
     "ApiToken",
     "Attempt",
     "Battery",
@@ -23,22 +37,31 @@ __all__ = [
     "Comment",
     "Correction",
     "Decision",
+    "Directive",
+    "Dream",
     "EndpointQueue",
     "Event",
     "Evidence",
     "Finding",
+    "FleetPause",
     "GateResult",
     "Import",
     "ImportedTrial",
     "Instruction",
+    "Letter",
+    "Life",
     "LoginLink",
+    "MemoryUse",
     "ModelCall",
     "Pairing",
     "PendingWrite",
     "Person",
+    "PlanItem",
+    "PlanStep",
     "Probe",
     "Proof",
     "Proposal",
+    "Question",
     "Revision",
     "Run",
     "Session",
@@ -47,5 +70,6 @@ __all__ = [
     "Ticket",
     "Trial",
     "Undo",
+    "Wake",
     "Worker",
 ]

@@ -39,4 +39,6 @@ class ApiToken(models.Model):
     person = models.ForeignKey(Person, models.CASCADE, related_name="+")
     name = models.CharField(max_length=200, unique=True)
     token_hash = models.CharField(max_length=64, unique=True)
+    # It is given to another site, so it can post to agents' inboxes and nothing else.
+    is_for_webhook = models.BooleanField(default=False)
     created_at = models.DateTimeField(auto_now_add=True)

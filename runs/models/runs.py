@@ -29,6 +29,8 @@ class Run(Metered):
     model = models.JSONField()
     # The agent's mid and light models, by tier.
     tiers = models.JSONField(default=dict)
+    # The standing directives that were in force at its launch.
+    directives = models.JSONField(default=list)
     parallel = models.PositiveIntegerField()
     trials_per_task = models.PositiveIntegerField()
     sandboxed = models.BooleanField()

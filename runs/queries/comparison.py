@@ -91,6 +91,7 @@ def _setup(run: Run) -> dict[str, str]:
         "endpoint": run.model["url"],
         **{name: "not set" if value is None else str(value) for name, value in settings.items()},
         "other models": ", ".join(f"{tier} {model}" for tier, model in run.tier_choices.items()) or "none",
+        "directives": " ".join(run.directives) or "none",
         "trials at once": str(run.parallel),
         "sandbox": "on" if run.sandboxed else "off",
     }

@@ -7,7 +7,20 @@ from django.db.models import Model
 from runs.core.errors import BadInput, Refused
 from runs.core.imports import IMPORTED_SUFFIX
 from runs.core.text import listing, one_line, storable, suggest
-from runs.models import Agent, Attempt, Battery, BatteryVersion, Correction, Proposal, Revision, Run, Session, Trial
+from runs.models import (
+    Agent,
+    Attempt,
+    Battery,
+    BatteryVersion,
+    Correction,
+    Directive,
+    Proposal,
+    Question,
+    Revision,
+    Run,
+    Session,
+    Trial,
+)
 
 Row = TypeVar("Row", bound=Model)
 
@@ -26,6 +39,14 @@ def find_correction(typed: str) -> Correction:
 
 def find_proposal(typed: str) -> Proposal:
     return _by_number(Proposal, typed, "`tackroom proposals` lists them.")
+
+
+def find_question(typed: str) -> Question:
+    return _by_number(Question, typed, "`tackroom questions` lists the open ones.")
+
+
+def find_directive(typed: str) -> Directive:
+    return _by_number(Directive, typed, "`tackroom directive list` lists them.")
 
 
 def find_revision(agent: Agent, typed: str) -> Revision:

@@ -15,6 +15,8 @@ from runs.core.limits import Limits
 from runs.core.trees import read_tree
 from runs.formats.agent_folder import load_state
 from runs.models import Attempt, GateResult, Run, Trial, Worker
+from runs.queries.directives import directives_for, with_directives
+from runs.queries.dreams import expectations_to_grade
 from runs.queries.proposals import rejections_of
 from runs.services import ledger
 from runs.services.dispatch import offer_work
@@ -52,9 +54,12 @@ def load_assignment(*, claim: Claim) -> Assignment:
     related = ("trial__task", "trial__run", "trial__revision__snapshot", "trial__revision__agent", "trial__rerun")
     attempt, store = Attempt.objects.select_related(*related).get(pk=claim.attempt_id), FileStore()
     trial, snapshot = attempt.trial, attempt.trial.revision.snapshot
+    state = load_state(store, read_tree(store, snapshot.digest), snapshot.agent_settings)
+    # A rerun may be of another agent, or of a later snapshot.
+    directives = trial.run.directives if trial.revision_id == trial.run.revision_id else directives_for(trial.revision)
     return Assignment(
         task=(attempt.task or trial.task).definition,
-        agent=load_state(store, read_tree(store, snapshot.digest), snapshot.agent_settings),
+        agent=with_directives(state, directives),
         model=trial.run.model_choice,
         limits=Limits.model_validate(trial.limits),
         sandboxed=(attempt.rescore or trial.rerun or trial.run).sandboxed,
@@ -65,6 +70,9 @@ def load_assignment(*, claim: Claim) -> Assignment:
         agent_folder=trial.revision.agent.folder,
         takes_proposals=bool(trial.revision.agent.folder),
         rejections=rejections_of(trial.revision.agent_id) if trial.revision.agent.folder else (),
+        trial=trial.pk,
+        today=timezone.now().astimezone(state.settings.heartbeat.zone).date(),
+        expectations=expectations_to_grade(trial.run_id) if trial.task.definition.wake == "dream" else 0,
     )
 
 

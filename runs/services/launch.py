@@ -9,14 +9,16 @@ from django.conf import settings
 from django.db import transaction
 
 from runs.core import batteries
+from runs.core.agents import AgentSettings, ModelTiers
 from runs.core.delegation import resolve_delegation
 from runs.core.endpoints import ModelChoice, ModelSettings
 from runs.core.errors import BadInput, Refused
 from runs.core.limits import resolve_limits
 from runs.core.text import suggest
 from runs.formats.battery import BatterySource
-from runs.formats.endpoints import choose_model, read_endpoints
+from runs.formats.endpoints import choose_model, read_config, read_endpoints
 from runs.models import BatteryVersion, Revision, Run, Task, Trial
+from runs.queries.directives import directives_for
 from runs.services import ledger
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
@@ -87,6 +89,12 @@ def choose_setup(launch: Launch, only_plans: bool = False) -> Setup:
     return setup_for(scan_agent(name=launch.agent), launch, only_plans=only_plans)
 
 
+def models_of(agent: AgentSettings) -> ModelTiers:
+    """Its own, and for the rest those in tackroom.toml."""
+    shared = read_config(settings.DATA_FOLDER, os.environ).models
+    return shared.model_copy(update=agent.models.model_dump(exclude_none=True))
+
+
 def setup_for(
     revision: Revision, launch: Launch, urls: Mapping[str, str] | None = None, only_plans: bool = False
 ) -> Setup:
@@ -94,11 +102,12 @@ def setup_for(
     agent, endpoints = revision.snapshot.agent_settings, dict(read_endpoints(settings.DATA_FOLDER, os.environ))
     for name, url in (urls or {}).items():
         endpoints |= {name: endpoints[name].model_copy(update={"url": url})} if name in endpoints else {}
-    selector = launch.model or agent.models.strong
+    models = models_of(agent)
+    selector = launch.model or models.strong
     if not selector:
         raise BadInput("Name a model, like openai/gpt-5-mini, or set models.strong in the agent's agent.toml.")
     model = choose_model(selector, endpoints).with_settings(agent.model_settings).with_settings(launch.model_settings)
-    tiers = {"mid": agent.models.mid, "light": agent.models.light}
+    tiers = {"mid": models.mid, "light": models.light}
     chosen = {tier: choose_model(name, endpoints) for tier, name in tiers.items() if name}
     return Setup(revision, model, chosen, built_in_label() if only_plans else harness_label(revision))
 
@@ -121,6 +130,7 @@ def create_run(version: BatteryVersion, tasks: Sequence[Task], setup: Setup, lau
         model_name=str(setup.model),
         model=setup.model.model_dump(mode="json"),
         tiers={tier: model.model_dump(mode="json") for tier, model in setup.tiers.items()},
+        directives=directives_for(setup.revision),
         parallel=launch.parallel,
         trials_per_task=launch.trials,
         sandboxed=launch.sandboxed,

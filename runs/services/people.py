@@ -50,10 +50,11 @@ def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()
 
 
-def issue_api_token(*, person: Person, name: str) -> str:
+def issue_api_token(*, person: Person, name: str, is_for_webhook: bool = False) -> str:
     _check_name(name)
     token = f"tackroom_{secrets.token_urlsafe(32)}"
-    if not ApiToken.objects.get_or_create(name=name, defaults={"person": person, "token_hash": _hashed(token)})[1]:
+    facts = {"person": person, "token_hash": _hashed(token), "is_for_webhook": is_for_webhook}
+    if not ApiToken.objects.get_or_create(name=name, defaults=facts)[1]:
         raise Refused(f'There is already a token called "{name}". Revoke it, or choose another name.')
     return token
 
@@ -63,9 +64,9 @@ def revoke_api_token(*, name: str) -> None:
         raise BadInput(f'There is no token "{name}". {suggest(name, ApiToken.objects.values_list("name", flat=True))}')
 
 
-def holder_of_api_token(*, token: str) -> Person | None:
+def holder_of_api_token(*, token: str, at_webhook: bool = False) -> Person | None:
     found = ApiToken.objects.filter(token_hash=_hashed(token)).select_related("person").first()
-    return found.person if found else None
+    return found.person if found and (at_webhook or not found.is_for_webhook) else None
 
 
 def _check_name(name: str) -> None:

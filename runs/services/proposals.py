@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from runs.core import batteries, events
-from runs.core.entries import as_sessions_see, spelled_as_in
+from runs.core.entries import as_sessions_see, is_memory, spelled_as_in
 from runs.core.errors import BadInput
 from runs.core.merge import Edits, as_text, content_of, edited, edits_between, fingerprint, in_style_of
 from runs.core.refinement import quotation_flags
@@ -83,8 +83,25 @@ def propose_from_event(attempt: Attempt, event: Event) -> None:
         words = refined.model_dump(include={"rationale", "expected_outcome", "recurrence"})
         words |= {"summary": one_line(refined.summary, 120), "author": author[:200]}
         needs_person = any(each.gate_count for each in (trial, *reviewed))
+        # A tick or a chat has seen no battery, so a name that its memory shares with one is chance.
+        is_memory_alone = trial.task.definition.wake in ("tick", "chat", "inbox") and all(map(is_memory, edits))
+        words |= {"flags": []} if is_memory_alone else {}
         proposal = _create(agent, base, edits, reviewed, needs_person=needs_person, **words)
     Evidence.objects.create(proposal=proposal, trial=trial, event=event)
+
+
+def propose_deletion(*, trial: Trial, paths: Sequence[str], summary: str, why: str) -> None:
+    """In the agent's name, as a result of this trial."""
+    agent = trial.revision.agent
+    _create(
+        agent,
+        tree_of(agent.head.snapshot_id),
+        dict.fromkeys(paths),
+        [trial],
+        author=agent.name,
+        summary=summary,
+        rationale=why,
+    )
 
 
 def flags_for(base: Tree, edits: Edits, tasks: Iterable[batteries.Task]) -> list[str]:
@@ -102,19 +119,21 @@ def flag_for_battery(proposal: Proposal, tasks: Iterable[batteries.Task]) -> Non
     proposal.save(update_fields=["flags"])
 
 
-def _create(agent: Agent, base: Tree, edits: Edits, trials: Sequence[Trial], **facts: Any) -> Proposal:
-    versions = (
-        Run.objects.filter(revision__agent=agent).order_by("-id").values_list("version", flat=True)[:BATTERIES_CHECKED]
-    )
+def _flags_for_batteries(agent: Agent, base: Tree, edits: Edits) -> list[str]:
+    runs = Run.objects.filter(revision__agent=agent, version__battery__isnull=False)
+    versions = runs.order_by("-id").values_list("version", flat=True)[:BATTERIES_CHECKED]
     stored = Battery.objects.order_by("-id").values_list("current", flat=True)[:BATTERIES_CHECKED]
     tasks = Task.objects.filter(version__in={*versions, *stored} - {None}, version__battery__isnull=False)
+    return flags_for(base, edits, (task.definition for task in tasks))
+
+
+def _create(agent: Agent, base: Tree, edits: Edits, trials: Sequence[Trial], **facts: Any) -> Proposal:
     proposal = agent.proposals.create(
         base=store_snapshot(base),
         candidate=store_snapshot(edited(FileStore(), base, edits)),
         paths=sorted(edits),
         fingerprint=fingerprint(base, edits),
-        flags=flags_for(base, edits, (task.definition for task in tasks)),
-        **facts,
+        **facts if "flags" in facts else facts | {"flags": _flags_for_batteries(agent, base, edits)},
     )
     Evidence.objects.bulk_create(Evidence(proposal=proposal, trial=trial) for trial in trials[:MAX_EVIDENCE])
     return proposal

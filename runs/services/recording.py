@@ -8,6 +8,7 @@ from runs.core.usage import TALLY_FIELDS, Tally
 from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
 from runs.services import ledger
 from runs.services.findings import derive_findings
+from runs.services.fleet.memories import note_recalls
 from runs.services.proposals import propose_from_event
 
 _SESSION_PROGRESS = [
@@ -52,6 +53,8 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     for row, event in zip(rows, batch, strict=True):
         if isinstance(event.body, events.Refined) and event.body.is_global and not event.body.recorded_as:
             propose_from_event(attempt, row)
+    if recalled := [path for event in batch if isinstance(event.body, events.Recalled) for path in event.body.paths]:
+        note_recalls(attempt.trial.revision_id, recalled)
     for key in {event.session for event in batch}:
         sessions[key].save(update_fields=_SESSION_PROGRESS)
     attempt.event_count = batch[-1].number

@@ -9,11 +9,14 @@ from runs.core.errors import BadInput, Refused
 from runs.core.merge import Edits, as_text, content_of, edited, fingerprint, in_style_of
 from runs.core.text import listing, storable
 from runs.core.trees import Tree
+from runs.formats.layouts import OWN
 from runs.models import Agent, Decision, Proposal, Revision
 from runs.queries.agents import layout_of, tree_of
 from runs.queries.comparison import compare_runs
 from runs.queries.proposals import is_out_of_date, proofs_of
 from runs.services.corrections import checked_reason
+from runs.services.fleet.alerts import raise_alert
+from runs.services.fleet.directives import check_room_for_edits
 from runs.services.revisions import Change, change_agent, locked, mark_if_stale, scan, store_snapshot
 from runs.services.storage import FileStore
 
@@ -79,6 +82,8 @@ def checked_edits(agent: Agent, tree: Tree, edits: Edits) -> Edits:
     formed = layout.in_own_form(tree, edits)
     edits = {path: data for path, data in formed.items() if data is None or data != content_of(FileStore(), tree, path)}
     layout.check(FileStore(), tree, edits)
+    if layout is OWN:
+        check_room_for_edits(agent, edits)
     return edits
 
 
@@ -92,9 +97,10 @@ def reject_proposal(*, proposal: Proposal, author: str, why: str = "") -> None:
         agent.decisions.create(action=Decision.Action.REJECT, author=author, why=why, proposal=proposal)
 
 
-def apply_policies() -> None:
+def apply_policies(agent: Agent | None = None) -> None:
     """Safe to call at any time. A machine that cannot see an agent's folder leaves it to one that can."""
-    for proposal in Proposal.objects.filter(awaits_policy=True).select_related("agent").order_by("id"):
+    waiting = (agent.proposals if agent else Proposal.objects).filter(awaits_policy=True)
+    for proposal in waiting.select_related("agent").order_by("id"):
         if os.path.isdir(proposal.agent.folder):
             apply_policy(proposal=proposal)
 
@@ -112,6 +118,9 @@ def apply_policy(*, proposal: Proposal) -> None:
     with suppress(BadInput, Refused):
         change_agent(proposal.agent, decide)
     Proposal.objects.filter(pk=proposal.pk).update(awaits_policy=False)
+    if Proposal.objects.filter(pk=proposal.pk, status=Proposal.Status.PENDING).exists():
+        told = {"title": f"A proposal for {proposal.agent.name}", "text": proposal.summary}
+        raise_alert(key=f"proposal {proposal.pk}", kind="proposal", path=proposal.get_absolute_url(), **told)
 
 
 def _is_met(policy: str, proposal: Proposal) -> bool:

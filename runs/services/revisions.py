@@ -14,18 +14,22 @@ from typing import Any
 
 from django.db import transaction
 
-from runs.core.entries import SETTINGS_FILE, is_memory
+from runs.core import directives
+from runs.core.entries import SETTINGS_FILE, is_memory, role_of
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import Rebased, edited, rebase
 from runs.core.refinement import outside_edit_flags
 from runs.core.text import listing
 from runs.core.trees import Tree, changes, put_tree, read_text
 from runs.formats.edits import settings_in
+from runs.formats.layouts import OWN
 from runs.formats.staging import Staging
 from runs.formats.write_through import WriteFailed
-from runs.models import Agent, Decision, PendingWrite, Proposal, Revision, Snapshot
+from runs.models import Agent, Decision, Evidence, PendingWrite, Proposal, Revision, Snapshot
 from runs.queries.agents import layout_of, tree_of
 from runs.queries.proposals import approval_of, rebased
+from runs.services.fleet.directives import time_file_directives
+from runs.services.fleet.memories import note_writes
 from runs.services.storage import FileStore
 from runs.services.suggestions import queue_suggestions
 
@@ -152,6 +156,9 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
     revision = Revision.objects.create(
         agent=agent, snapshot=snapshot, before=head.snapshot if head else None, paths=paths, **facts
     )
+    note_writes(revision, after)
+    if layout_of(agent) is OWN and any(path.lower() == directives.FILE for path in paths):
+        time_file_directives(revision)
     for proposal in _touched(revision, Proposal.UNDECIDED):
         if not proposal.is_unsettled:
             mark_if_stale(proposal, revision)
@@ -184,7 +191,9 @@ def _carry_through(agent: Agent, write: PendingWrite) -> None:
 def _take_effect(decision: Decision, revision: Revision) -> None:
     if revision.kind == Revision.Kind.APPROVAL:
         Proposal.objects.filter(pk=decision.proposal_id or 0).update(status=Proposal.Status.APPROVED)
-        Revision.objects.filter(pk=revision.pk).update(awaits_look=decision.action == Decision.Action.APPLY)
+        Revision.objects.filter(pk=revision.pk).update(
+            awaits_look=decision.action == Decision.Action.APPLY and not _is_routine(decision)
+        )
         return
     assert decision.subject_id is not None
     for proposal in _touched(revision, (Proposal.Status.APPROVED, Proposal.Status.REVERTED)):
@@ -195,6 +204,13 @@ def _take_effect(decision: Decision, revision: Revision) -> None:
             proposal.save(update_fields=["status", "turned_by"])
     if revision.kind == Revision.Kind.REVERT:
         Revision.objects.filter(pk=decision.subject_id).update(awaits_look=False)
+
+
+def _is_routine(decision: Decision) -> bool:
+    """An agent remembers many things a day. They are on its Memory page, and would bury all else in the queue."""
+    assert decision.revision
+    from_wake = Evidence.objects.filter(proposal=decision.proposal_id, trial__run__wake__isnull=False)
+    return all(role_of(path) == "memory" for path in decision.revision.paths) and from_wake.exists()
 
 
 def _is_in_force(proposal: Proposal, undoing: Revision, subject_id: int) -> bool:

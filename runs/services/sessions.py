@@ -43,7 +43,7 @@ def start_alone(task: Task, setup: Setup, launch: Launch) -> Run:
     """A run of one task that belongs to no battery."""
     with transaction.atomic():
         digest = Battery(name="session", tasks=(task,)).digest()
-        facts = {"task_count": 1, "description": "Refine" if task.refines else ""}
+        facts = {"task_count": 1, "description": "Refine" if task.refines else (task.wake or "").capitalize()}
         version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults=facts)
         if is_new:
             add_tasks(version, [task])
@@ -69,9 +69,9 @@ def instruct(*, session: Session, action: Action, author: str, text: str = "") -
         return session.instructions.create(action=action, text=text, author=author)
 
 
-def checked_text(text: str, noun: str = "message") -> str:
+def checked_text(text: str, noun: str = "message", most: int = MAX_TEXT_CHARACTERS) -> str:
     if not text.strip():
         raise BadInput(f"The {noun} is empty.")
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise BadInput(f"The {noun} has {len(text):,} characters, and may have {MAX_TEXT_CHARACTERS:,}.")
+    if len(text) > most:
+        raise BadInput(f"The {noun} has {len(text):,} characters, and may have {most:,}.")
     return storable(text.replace("\r\n", "\n").strip())

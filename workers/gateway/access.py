@@ -1,13 +1,14 @@
 """The endpoints and keys that one worker holds. Keys stay inside this object and the requests made with it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from runs.core.endpoints import Endpoint, ModelChoice
 from runs.core.errors import RunFault
 
 # Shorter keys are placeholders such as "ollama", and masking one would garble ordinary text.
 MIN_SECRET_LENGTH = 12
+MIN_LENT_LENGTH = 6
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Access:
     worker: str
     endpoints: Mapping[str, Endpoint]
     keys: Mapping[str, str] = field(repr=False)
+    # The values of the secrets that one agent's settings name.
+    lent: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, worker: str, endpoints: Mapping[str, Endpoint], environment: Mapping[str, str]) -> "Access":
@@ -23,7 +26,23 @@ class Access:
 
     @property
     def secrets(self) -> list[str]:
-        return sorted((key for key in self.keys.values() if len(key) >= MIN_SECRET_LENGTH), key=len, reverse=True)
+        keys = [key for key in self.keys.values() if len(key) >= MIN_SECRET_LENGTH]
+        return sorted(
+            [*keys, *(value for value in self.lent.values() if len(value) >= MIN_LENT_LENGTH)], key=len, reverse=True
+        )
+
+    def lending(self, names: Iterable[str], environment: Mapping[str, str]) -> "Access":
+        return replace(self, lent={name: environment.get(name, "").strip() for name in names})
+
+    def granted(self, names: Iterable[str]) -> dict[str, str]:
+        """Raises RunFault unless each can be given to the agent and masked in its records."""
+        for name in names:
+            if name in (endpoint.key_env for endpoint in self.endpoints.values()):
+                raise RunFault(f"{name} is an endpoint's key, and with it the agent could get around its budget.")
+            if len(self.lent.get(name, "")) < MIN_LENT_LENGTH:
+                wanted = f"a value of at least {MIN_LENT_LENGTH} characters, so that it can be masked"
+                raise RunFault(f"Worker {self.worker} lacks the secret {name}. Where it starts, set that to {wanted}.")
+        return dict(self.lent)
 
     def lacks_key(self, name: str) -> bool:
         """Only a hosted service is known to need a key. Any other server may do without."""

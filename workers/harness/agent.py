@@ -1,6 +1,7 @@
 """The built-in agent's work on one task, within its limits."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from runs.core.attempts import Instruction
 from runs.core.errors import AttemptError
 from runs.core.events import Instructed, LimitReached, Outcome, Parked, Woke
 from runs.core.limits import LimitName
+from runs.core.memories import Memory
 from runs.core.values import show_duration
 from workers.gateway.budget import LimitHit
 from workers.harness.autonomy import Autonomy
@@ -16,7 +18,10 @@ from workers.harness.family import Family
 from workers.harness.forcing import Forcing
 from workers.harness.goals import Goal
 from workers.harness.kernel_api import KernelApi, answer
+from workers.harness.living_api import LivingApi
 from workers.harness.member import Letter, Member
+from workers.harness.memory_api import MemoryApi
+from workers.harness.prompts import prompt
 from workers.harness.refiner import Refiner
 from workers.harness.refining_api import RefiningApi
 from workers.harness.setting import Setting
@@ -43,6 +48,9 @@ class Agent:
         self._goal = Goal(self._family)
         self._autonomy = Autonomy(self._family) if self._task.autonomous else None
         self._refiner = Refiner(self._root.session)
+        self._recalled: set[Memory] = set()
+        self._made: Counter[str] = Counter()
+        self._root.session.after_first_failure = prompt("lesson") if self._task.wake else ""
         self._ended_by = ""
         self._dismissed = asyncio.Event()
         self._stall: AttemptError | None = None
@@ -88,9 +96,13 @@ class Agent:
                 self._family.end(child, "cancelled", f"Cancelled by {by}.")
 
     async def _answer_cell(self, caller: Member, method: str, arguments: dict[str, Any]) -> object:
-        return await answer(
-            [KernelApi(self._family, self._goal, caller), RefiningApi(self._refiner, caller)], method, arguments
-        )
+        apis = [
+            KernelApi(self._family, self._goal, caller),
+            RefiningApi(self._refiner, caller),
+            MemoryApi(self._refiner, self._recalled, caller),
+            LivingApi(self._made, caller),
+        ]
+        return await answer(apis, method, arguments)
 
     async def _within_limits(self) -> None:
         timeout_seconds = self._setting.assignment.limits.timeout

@@ -111,11 +111,12 @@ class Context:
         if len(transcript) > room * MAX_PIECES:
             transcript = shorten(transcript, room * MAX_PIECES // 2, room * (MAX_PIECES - 1) // 2)
         pieces = [transcript[start : start + room] for start in range(0, len(transcript), room)]
+        model = self._setting.assignment.tiers.get("light", self._model)
         each, summaries = longest // len(pieces), []
         for piece in pieces:
             text = prompt("summarise", transcript=piece, instructions=instructions)
             request = Request(prompt("summariser", words=min(800, each // 8)), [User(text)])
-            answer = await self._setting.gateway.call(self._session, self._model, request, "compaction")
+            answer = await self._setting.gateway.call(self._session, model, request, "compaction")
             summaries.append(shorten(answer.message.text.strip() or piece, each // 2, each // 2))
         return "\n\n".join(summaries)
 

@@ -38,6 +38,8 @@ class Session:
         self.asked_to_compact: str | None = None
         # Raised once the next step has been taken.
         self.stop_after_step: LimitHit | None = None
+        # Added to the output of the first cell that fails.
+        self.after_first_failure = ""
         self.last_answer = ""
         self.tool_calls = 0
         self._has_spoken = self._was_told_to_call = False
@@ -132,6 +134,11 @@ class Session:
         except asyncio.CancelledError:
             self.emit(self.kernel.result(call.id, "interrupted", "The session was stopped during this cell."))
             raise
+        if result.status != "ok" and self.after_first_failure:
+            result, self.after_first_failure = (
+                result.model_copy(update={"text": f"{result.text}\n{self.after_first_failure}"}),
+                "",
+            )
         self.context.add(ToolOutput(call, result.text, is_error=result.status != "ok"))
         self.emit(result)
 

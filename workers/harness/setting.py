@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from runs.core.attempts import Assignment
 from runs.core.events import Emit
+from runs.core.fleet import Home
 from runs.core.gates import GateOutcome
 from runs.core.trees import Store
 from workers.gateway.clock import TreeClock
@@ -27,6 +28,8 @@ class Setting:
     entries: Entries
     # Runs the task's gates on the workspace as it is now.
     try_gates: Callable[[], Awaitable[tuple[GateOutcome, ...]]]
+    # Only a waking agent has one.
+    home: Home | None = None
 
     @property
     def clock(self) -> TreeClock:

@@ -4,7 +4,8 @@ import glob
 import os
 import shutil
 import sys
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -55,6 +56,8 @@ class Policy:
     # For an outside harness: where it is installed, to be read at the same paths, and a folder for its own files.
     installed: tuple[Path, ...] = ()
     state: Path | None = None
+    # The secrets that a waking agent's settings name.
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def scratch(self) -> Path:
@@ -126,6 +129,7 @@ def environment(policy: Policy, private: Path) -> dict[str, str]:
     """Built from nothing, so that no key can come along."""
     temporary = "/tmp" if policy.tier.name == "bubblewrap" else str(private / "tmp")
     variables = {
+        **policy.variables,
         "PATH": policy.search_path,
         "HOME": f"{temporary}/home",
         "TMPDIR": temporary,

@@ -9,6 +9,7 @@ from runs.core.delegation import Delegation, resolve_delegation
 from runs.core.entries import kind_of, skill_module
 from runs.core.gates import FileGate
 from runs.core.limits import Limits, resolve_limits
+from runs.core.memories import is_remembered, memories_in
 from runs.core.text import count, listing
 from runs.core.values import show_duration
 from runs.formats.edits import without_front_matter
@@ -32,6 +33,8 @@ def system_prompt(
 ) -> str:
     """The parts that all sessions share come first, where a provider can cache them."""
     parts = [_base(task, limits, depth, read_only), *_character(texts)]
+    if task.wake and not depth:
+        parts.append(_text("living") + f"\n{_text('secrets', names=', '.join(task.secrets))}" * bool(task.secrets))
     if depth < delegation.max_depth:
         keep_alive = _text("kept_alive" if delegation.keep_alive else "not_kept_alive")
         parts.append(_text("delegation", keep_alive=keep_alive) + f"\n{_text('scouts')}" * delegation.read_only)
@@ -52,14 +55,14 @@ def plain_prompt(agent: AgentState) -> str:
 
 
 def _base(task: Task, limits: Limits, depth: int, read_only: bool) -> str:
-    hosts, has_person = task.hosts, task.idle_seconds and not depth
+    hosts, has_person = task.hosts, (task.idle_seconds or task.wake) and not depth
     return _text(
         "base",
         company="A person reads your replies, and may answer." if has_person else "No person will answer questions.",
         cell_timeout=show_duration(limits.cell_timeout),
         writable="$TMPDIR" if read_only else "the workspace and in $TMPDIR",
         network=f"Through the HTTP proxy you can reach only {', '.join(hosts)}." if hosts else "There is no network.",
-        goals="" if depth else f"\n{_text('goals')}\n{_text('refining')}",
+        goals="" if depth else f"\n{_text('goals')}\n{_text('refining')}\n{_text('memory')}",
     )
 
 
@@ -96,16 +99,14 @@ def _shown(kind: str, name: str, text: str) -> str:
 
 
 def _memories(texts: Mapping[str, str]) -> Iterator[str]:
-    room, left_out = MEMORY_CHARACTERS, 0
-    curated = [("memory.md", texts["memory.md"][: MEMORY_CHARACTERS // 2])] if "memory.md" in texts else []
-    # Entries are often named by date, so later names come first.
-    others = [
-        entry for kind in ("lesson", "memory") for entry in _of_kind(texts, kind)[::-1] if entry[0] != "memory.md"
-    ]
-    for path, text in curated + others:
-        left_out += len(text) > room or text != texts[path]
-        if len(text) <= room:
-            room -= len(text)
-            yield text
+    """Curated memories come first, and may take half the room. Logs are only searched, since they grow every day."""
+    stored, room, left_out = memories_in(texts), MEMORY_CHARACTERS, 0
+    curated = sum(memory.sort == "curated" for memory in stored)
+    for memory in (memory for sort in ("curated", "lesson", "memory") for memory in stored if memory.sort == sort):
+        text = memory.text[: MEMORY_CHARACTERS // 2 // curated] if memory.sort == "curated" else memory.text
+        left_out += (size := len(text) + len(memory.id)) > room or text != memory.text
+        if size <= room:
+            room -= size
+            yield f"[{memory.id}] {text}" if is_remembered(texts[memory.path]) else text
     if left_out:
-        yield f"[{count(left_out, 'entry', 'entries')} did not fit here. `rlm.harness.list()` has them all in full.]"
+        yield f"[{count(left_out, 'entry', 'entries')} did not fit here. `memory.recall` searches them all.]"

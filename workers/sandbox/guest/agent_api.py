@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from . import living_api
 from .refining_api import Harness, Propose, Refine
 
 TYPE_CHECKING = False
@@ -101,4 +102,5 @@ def preloaded(line: Line) -> dict[str, object]:
         "compact": Compact(line),
         "refine": Refine(line),
         "propose": Propose(line),
+        **living_api.preloaded(line),
     }

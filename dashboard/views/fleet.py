@@ -1,0 +1,185 @@
+"""The fleet, and each agent's life: its chat, wakes, plan, memory and dreams."""
+
+import uuid
+from datetime import date
+
+from django.conf import settings
+from django.db.models import Prefetch
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_POST
+
+from dashboard.views.agents import frame
+from dashboard.views.common import (
+    approver,
+    back,
+    live_page,
+    number_parameter,
+    operator,
+    page_of,
+    reporting,
+    text_parameter,
+)
+from runs.core import directives as rules
+from runs.core.dreams import shown
+from runs.core.errors import BadInput
+from runs.core.memories import memories_in, recall
+from runs.models import Agent, Directive, Dream, PlanStep, Question, Wake
+from runs.queries.agents import state_of
+from runs.queries.budgets import fleet_pause
+from runs.queries.catalogue import listed_agents
+from runs.queries.directives import recent_directives
+from runs.queries.dreams import expected_words, grading_of, proposals_of
+from runs.queries.fleet import conversation, members, persistent_agents
+from runs.queries.proposals import preview
+from runs.queries.workers import live_workers
+from runs.services.fleet import directives, lives, questions
+from runs.services.fleet.inbox import post, send_direct
+from runs.services.fleet.waking import Waker, wake_now
+
+AGENTS_PER_PAGE = 24
+RECENT = 8
+
+
+def fleet(request: HttpRequest) -> HttpResponse:
+    search = text_parameter(request, "search")
+    page = page_of(request, persistent_agents().filter(name__icontains=search), AGENTS_PER_PAGE)
+    others = listed_agents(search).exclude(pk__in=persistent_agents().values("pk"))
+    context = {"page": page, "members": members(list(page)), "others": others[:200], "filters": {"search": search}}
+    return live_page(request, "fleet/fleet.html", context | _shared(None))
+
+
+def activity(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = frame(request, pk, scans=not request.headers.get("HX-Request"))
+    agent = get_object_or_404(Agent.objects.exclude(folder="").select_related("life"), pk=pk)
+    context |= {
+        "member": members([agent])[0],
+        "letters": conversation(agent),
+        "wakes": agent.wakes.select_related("run")[:RECENT],
+        "done": agent.plan_items.filter(status="done").order_by("-changed_at")[:5],
+        "key": "" if request.headers.get("HX-Request") else uuid.uuid4().hex,
+    }
+    return live_page(request, "fleet/activity.html", context | _shared(head.agent))
+
+
+def wakes(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = frame(request, pk)
+    kind, rows = text_parameter(request, "status"), head.agent.wakes.select_related("run")
+    rows = rows.filter(number__lte=number_parameter(request, "at") or 2**31 - 1)
+    rows = rows.filter(**{"state" if kind in Wake.State.values else "kind": kind}) if kind else rows
+    facts = {
+        "page": page_of(request, rows),
+        "filters": {"status": kind},
+        "statuses": ["tick", "dream", "chat", "inbox", "skipped", "error"],
+    }
+    return render(request, "fleet/wakes.html", context | facts)
+
+
+def plan(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = frame(request, pk)
+    steps = Prefetch("steps", PlanStep.objects.select_related("wake").defer("wake__reply"))
+    items = head.agent.plan_items.order_by("-changed_at").prefetch_related(steps)
+    return render(request, "fleet/plan.html", context | {"page": page_of(request, items)})
+
+
+def memory(request: HttpRequest, pk: int) -> HttpResponse:
+    context, head = frame(request, pk)
+    search, texts = text_parameter(request, "search"), state_of(head.agent.head.snapshot).texts
+    page = page_of(
+        request, recall(texts, search) if search else sorted(memories_in(texts), key=lambda m: m.sort != "curated")
+    )
+    found = head.agent.memory_uses.filter(path__in=[each.path for each in page]).select_related("revision__decision")
+    uses = {use.path: use for use in found.prefetch_related("revision__decision__proposal__evidence__trial")}
+    facts = {"page": page, "rows": [(each, uses.get(each.path)) for each in page], "filters": {"search": search}}
+    return render(request, "fleet/memory.html", context | facts)
+
+
+def dream(request: HttpRequest, pk: int) -> HttpResponse:
+    found = get_object_or_404(Dream.objects.select_related("wake__agent", "wake__run", "previous"), pk=pk)
+    earlier = found.previous.figures if found.previous else {}
+    context = {
+        "dream": found,
+        "wake": found.wake,
+        "changes": [(proposal, preview(proposal)) for proposal in proposals_of(found.wake)],
+        "grading": grading_of(found),
+        "expectations": [(each["text"], expected_words(each)) for each in found.expectations],
+        "figures": [
+            (name.replace("_", " "), shown(earlier.get(name)), shown(value)) for name, value in found.figures.items()
+        ],
+    }
+    return live_page(request, "fleet/dream.html", context, is_live=found.wake.state == "running" or found.is_proving)
+
+
+@require_POST
+def act(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    """With no agent, it is the switch for all."""
+    author, action = operator(request).name, request.POST.get("action")
+    agent = get_object_or_404(Agent, pk=pk) if pk else None
+    with reporting(request):
+        if action in ("pause", "resume"):
+            (lives.pause if action == "pause" else lives.resume)(agent=agent, author=author)
+        elif agent and action in ("tick", "dream"):
+            return redirect(wake_now(agent=agent, kind="tick" if action == "tick" else "dream", waker=_waker(author)))
+    return back(request)
+
+
+@require_POST
+def tell(request: HttpRequest, pk: int) -> HttpResponse:
+    author, agent = operator(request).name, get_object_or_404(Agent, pk=pk)
+    text, thread, key = (request.POST.get(name, "") for name in ("text", "thread", "key"))
+    with reporting(request, text):
+        if thread.strip():
+            post(agents=[agent], text=text, thread=thread, source="person", sender=author, key=key)
+        else:
+            send_direct(agent=agent, text=text, author=author, waker=_waker(author), key=key and f"{key} {text}")
+    return redirect("agent-activity", pk)
+
+
+@require_POST
+def answer(request: HttpRequest, pk: int) -> HttpResponse:
+    author, question = operator(request).name, get_object_or_404(Question, pk=pk)
+    text = ". ".join(filter(None, (request.POST.get(name, "").strip() for name in ("option", "text"))))
+    with reporting(request, text):
+        if "dismiss" in request.POST:
+            questions.dismiss_question(question=question, author=author)
+        else:
+            questions.answer_question(question=question, text=text, author=author)
+    return back(request)
+
+
+@require_POST
+def directive(request: HttpRequest, pk: int | None = None) -> HttpResponse:
+    author, text = approver(request).name, request.POST.get("text", "")
+    with reporting(request, text):
+        if pk is None:
+            name = request.POST.get("agent", "")
+            agent = get_object_or_404(Agent.objects.exclude(folder=""), pk=name[:18]) if name.isdecimal() else None
+            directives.add_directive(agent=agent, text=text, author=author, until=_day(request.POST.get("until", "")))
+        elif "remove" in request.POST:
+            directives.remove_directive(directive=get_object_or_404(Directive, pk=pk), author=author)
+        else:
+            directives.renew_directive(directive=get_object_or_404(Directive, pk=pk))
+    return back(request)
+
+
+def _shared(agent: Agent | None) -> dict[str, object]:
+    now = timezone.now()
+    return {
+        "directives": recent_directives(agent),
+        "now": now,
+        "soon": now + rules.WARNING,
+        "all_paused": fleet_pause(),
+        "is_stalled": not live_workers().filter(on_demand=False).exists(),
+    }
+
+
+def _waker(author: str) -> Waker:
+    return Waker(author, settings.SANDBOX_RUNS_FROM_PAGES)
+
+
+def _day(typed: str) -> date | None:
+    try:
+        return date.fromisoformat(typed) if typed else None
+    except ValueError:
+        raise BadInput("That is not a day. Write it like 2027-01-15.") from None

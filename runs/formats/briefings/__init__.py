@@ -1,0 +1,13 @@
+"""The words of a waking agent's first prompt."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from runs.formats.prompt_files import fill
+
+words = partial(fill, __name__)
+
+
+def sections(opening: str, parts: Mapping[str, Sequence[str]]) -> str:
+    """Those with no lines are left out."""
+    return "\n\n".join([opening, *(f"# {title}\n\n" + "\n".join(lines) for title, lines in parts.items() if lines)])

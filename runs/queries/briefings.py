@@ -1,0 +1,109 @@
+"""The first prompt of a tick, a chat or an inbox's session. Every part is bounded, so it does not grow with age."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from django.db.models import Q
+from django.utils import timezone
+
+from runs.core.entries import is_memory
+from runs.core.text import listing, one_line, shorten
+from runs.formats.briefings import sections, words
+from runs.models import Agent, Decision, Directive, Letter, Revision, Wake
+from runs.queries.agents import state_of
+from runs.queries.fleet import OPEN_STATUSES
+
+LINES_OF_EACH_KIND = 8
+CHATS_SHOWN = 6
+
+
+def briefing(wake: Wake, revision: Revision, letters: Sequence[Letter]) -> str:
+    agent, zone = wake.agent, revision.snapshot.agent_settings.heartbeat.zone
+    ended = agent.wakes.filter(run__isnull=False).exclude(pk=wake.pk).order_by("-at", "-number")
+    last_tick, last = ended.filter(kind="tick").first(), ended.exclude(kind="dream").first()
+    messages = [letter for letter in letters if letter.kind != Letter.Kind.ANSWER]
+    opening = words(wake.kind, now=f"{timezone.now().astimezone(zone):%A %Y-%m-%d %H:%M %Z}", thread=wake.thread)
+    parts = {
+        "Your heartbeat": [_instructions(wake, revision)] if wake.kind == "tick" else [],
+        "Answers to your questions": [_answer(letter) for letter in letters if letter.question],
+        "Since your last tick": (list(_changes(agent, last_tick)) or ["Nothing has changed."])
+        if wake.kind == "tick"
+        else [],
+        "Your last session went wrong": _failure(last),
+        "Your plan": [
+            _item(*row)
+            for row in agent.plan_items.filter(status__in=OPEN_STATUSES).values_list("id", "status", "text", "note")
+        ],
+        "Your questions that have no answer yet": [
+            f"- {one_line(q.text, 200)}" for q in agent.questions.filter(is_open=True)
+        ],
+        "Earlier in this conversation": list(_earlier(wake)) if messages else [],
+        "New messages": [_message(letter) for letter in messages],
+    }
+    return sections(opening, parts)
+
+
+def _instructions(wake: Wake, revision: Revision) -> str:
+    own = state_of(revision.snapshot).texts.get("heartbeat.md", "").strip() or words("default_heartbeat")
+    return f"{own}\n\n{words('wander')}" if wake.wanders else own
+
+
+def _answer(letter: Letter) -> str:
+    assert letter.question
+    told = f"{letter.sender} answered: {letter.text}" if letter.text else f"{letter.sender} closed it with no answer."
+    return f"- You asked: {one_line(letter.question.text, 2000)}\n  {told}"
+
+
+def _item(number: int, status: str, text: str, note: str) -> str:
+    return f"- {number} ({status}): {one_line(text, 200)}" + f" Note: {one_line(note, 200)}" * bool(note)
+
+
+def _message(letter: Letter) -> str:
+    """Quoted, so that nothing in it can pass for a part of this prompt."""
+    quoted = "\n".join(f"> {line}" for line in letter.text.splitlines())
+    return f"From {letter.sender} ({letter.source}):\n{quoted}\n"
+
+
+def _failure(last: Wake | None) -> list[str]:
+    if last is None or last.state not in (Wake.State.ERROR, Wake.State.STOPPED):
+        return []
+    return [one_line(last.reason, 400), *[words("lesson")] * (last.state == Wake.State.STOPPED)]
+
+
+def _earlier(wake: Wake) -> Iterator[str]:
+    kind = Letter.Kind.DIRECT if wake.kind == "chat" else Letter.Kind.POOLED
+    read = wake.agent.letters.filter(kind=kind, thread=wake.thread, wake__isnull=False).select_related("wake")
+    letters = list(read.order_by("-id")[:CHATS_SHOWN])[::-1]
+    for letter, following in zip(letters, [*letters[1:], None], strict=False):
+        yield f"- {letter.sender}: {one_line(letter.text, 600)}"
+        if letter.wake and letter.wake.reply and not (following and following.wake_id == letter.wake_id):
+            yield f"- You: {one_line(letter.wake.reply, 600)}"
+
+
+def _changes(agent: Agent, last_tick: Wake | None) -> Iterator[str]:
+    if last_tick is None:
+        yield "This is your first tick."
+        return
+    since, most = last_tick.at, slice(LINES_OF_EACH_KIND)
+    yield f"You ended it with: {shorten(last_tick.reply, 400, 200) or 'no words.'}"
+    others = agent.wakes.filter(at__gte=since, run__isnull=False).exclude(kind="tick")[most]
+    lines = [f"- {each.title} {each.thread}: {one_line(each.reply or each.reason, 300)}" for each in others]
+    lines += [*_decisions(agent, since), *_directives(agent, since)]
+    edited = agent.revisions.filter(created_at__gte=since, kind=Revision.Kind.OUTSIDE).values_list("paths", flat=True)
+    paths = sorted({path for each in edited[most] for path in each}, key=is_memory)
+    yield from lines + [f"- A person edited {listing(paths)}."] * bool(paths) or ["Nothing else has changed."]
+
+
+def _decisions(agent: Agent, since: datetime) -> Iterator[str]:
+    decided = agent.decisions.filter(created_at__gte=since, failure="").select_related("proposal", "revision")
+    for each in decided.exclude(action__in=[Decision.Action.APPLY, Decision.Action.KEEP])[:LINES_OF_EACH_KIND]:
+        what = each.proposal.summary if each.proposal else each.revision.why if each.revision else ""
+        yield f'- {each.author} {each.get_action_display()} "{one_line(what, 120)}". {one_line(each.why)}'.strip()
+
+
+def _directives(agent: Agent, since: datetime) -> Iterator[str]:
+    own = Directive.objects.filter(Q(agent=agent) | Q(agent=None), removed_by="")
+    for each in own.filter(created_at__gte=since, expires_at__gt=timezone.now())[:LINES_OF_EACH_KIND]:
+        yield f"- New directive: {each.text}"
+    for each in own.filter(expires_at__gte=since, expires_at__lte=timezone.now())[:LINES_OF_EACH_KIND]:
+        yield f"- This directive has ended: {each.text}"

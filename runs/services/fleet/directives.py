@@ -1,0 +1,84 @@
+"""Setting and removing directives. No directive ever replaces another, however alike they are."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from runs.core import directives as rules
+from runs.core.errors import BadInput, Refused
+from runs.core.merge import Edits, as_text
+from runs.core.text import one_line
+from runs.models import Agent, Directive, Revision
+from runs.queries.directives import file_directives, in_force
+
+
+def add_directive(*, agent: Agent | None, text: str, author: str, until: date | None = None) -> Directive:
+    """For every agent, if none is named."""
+    text = one_line(text, 10 * rules.MAX_CHARACTERS)
+    rules.check_text(text)
+    with _room_for_one(agent):
+        if in_force().filter(agent=agent, text=text).exists():
+            raise Refused("That directive is in force already. Renew it instead.")
+        expires_at = _expiry(agent, until or rules.stated_day(text))
+        return Directive.objects.create(agent=agent, text=text, author=author, expires_at=expires_at)
+
+
+def renew_directive(*, directive: Directive, until: date | None = None) -> None:
+    """It also brings back one that has expired or been removed."""
+    if directive.is_in_file and directive.removed_by:
+        raise Refused("That directive is no longer in the agent's STANDING.md. Revert that change, or add it here.")
+    with _room_for_one(directive.agent, but=directive):
+        expires_at = _expiry(directive.agent, until)
+        directive.expires_at, directive.removed_by = expires_at if until else max(expires_at, directive.expires_at), ""
+        directive.save()
+
+
+def remove_directive(*, directive: Directive, author: str) -> None:
+    """One from STANDING.md stays in the file, and is no longer loaded."""
+    change = (
+        {"expires_at": timezone.now()} if directive.is_in_file else {"removed_by": author, "removed_at": timezone.now()}
+    )
+    in_force().filter(pk=directive.pk).update(**change)
+
+
+def time_file_directives(revision: Revision) -> None:
+    """Call when a revision has changed STANDING.md. A directive's time starts when its words first appear."""
+    texts, rows = (
+        file_directives(revision.snapshot_id),
+        revision.agent.directives.filter(is_in_file=True, removed_by=""),
+    )
+    rows.exclude(text__in=texts).update(removed_by=revision.author)
+    known, zone = set(rows.values_list("text", flat=True)), revision.snapshot.agent_settings.heartbeat.zone
+    for text in (text for text in texts if text not in known):
+        expires_at = rules.expiry(rules.stated_day(text), timezone.now(), zone)
+        revision.agent.directives.create(text=text, is_in_file=True, author=revision.author, expires_at=expires_at)
+
+
+def check_room_for_edits(agent: Agent, edits: Edits) -> None:
+    for text in (as_text(data) for path, data in edits.items() if path.lower() == rules.FILE):
+        others = in_force(agent).filter(is_in_file=False).values_list("text", flat=True)
+        if (total := len({*rules.directives_in(text), *others})) > rules.MAX_DIRECTIVES:
+            raise BadInput(f"That would give {agent.name} {total} directives, and it may have {rules.MAX_DIRECTIVES}.")
+
+
+@contextmanager
+def _room_for_one(agent: Agent | None, but: Directive | None = None) -> Iterator[None]:
+    with transaction.atomic():
+        everyone = list(Agent.objects.select_for_update(no_key=True).exclude(folder="").order_by("id"))
+        owners = list(in_force().exclude(pk=but.pk if but else 0).values_list("agent", flat=True))
+        for each in [agent] if agent else [None, *everyone]:
+            if sum(owner in (None, each and each.pk) for owner in owners) >= rules.MAX_DIRECTIVES:
+                who = each.name if each else "Every agent"
+                raise Refused(f"{who} has {rules.MAX_DIRECTIVES} directives, which is the limit. Remove one first.")
+        yield
+
+
+def _expiry(agent: Agent | None, day: date | None) -> datetime:
+    now = timezone.now()
+    expires_at = rules.expiry(day, now, agent.head.snapshot.agent_settings.heartbeat.zone if agent else UTC)
+    if expires_at <= now:
+        raise BadInput(f"{day} has passed. Give a later day, or none for {rules.LIFETIME.days} days.")
+    return expires_at

@@ -1,0 +1,83 @@
+"""After a dream: keeping what it expects, letting memories fade, and proving its proposals within a budget."""
+
+from pathlib import Path
+
+from django.db.models import Q
+
+from runs.core.agents import AgentSettings
+from runs.core.entries import is_memory
+from runs.core.errors import BadInput, Refused
+from runs.core.text import count
+from runs.core.usage import Tally
+from runs.formats.battery import BatterySource, find_battery_file, read_battery
+from runs.models import Agent, BatteryVersion, Dream, Event, Proposal, Run, Trial, Wake
+from runs.queries.budgets import fleet_pause
+from runs.queries.dreams import fading_memories, proposals_of
+from runs.queries.lookups import find_battery
+from runs.services.fleet.lives import living
+from runs.services.launch import Launch, cancel_run
+from runs.services.proofs import ProofPlan, start_proof
+from runs.services.proposals import propose_deletion
+
+
+def conclude_dream(wake: Wake, trial: Trial) -> None:
+    """Call inside `living`."""
+    dream, said = wake.dream, Event.objects.filter(attempt__trial=trial)
+    dream.expectations = [event.data for event in said.filter(kind="expected")]
+    dream.grades = list({event.data["number"]: event.data for event in said.filter(kind="graded")}.values())
+    dream.is_proving = bool(trial.revision.snapshot.agent_settings.battery) and wake.state != Wake.State.CANCELLED
+    dream.save()
+    # A dream that was cut short has had no fair chance to keep them.
+    if wake.state != Wake.State.FINISHED:
+        return
+    touched = {path.lower() for proposal in proposals_of(wake) for path in proposal.paths}
+    unused = set(fading_memories(wake.agent.head))
+    if paths := [path for path in dream.fading if path in unused and path.lower() not in touched]:
+        summary = f"Let {count(len(paths), 'unused memory', 'unused memories')} fade"
+        propose_deletion(trial=trial, paths=paths, summary=summary, why="Nothing has written or recalled them lately.")
+
+
+def advance_dream_proofs() -> None:
+    """One proposal at a time, so that the budget buys whole proofs. Safe to call at any time."""
+    for found in Dream.objects.filter(is_proving=True).select_related("wake__agent"):
+        with living(found.wake.agent):
+            dream = Dream.objects.select_related("wake__run", "wake__agent").get(pk=found.pk)
+            try:
+                dream.is_proving = dream.is_proving and _advance(dream)
+            except (BadInput, Refused) as error:
+                dream.is_proving, dream.proof_note = False, str(error)
+            dream.save()
+
+
+def _advance(dream: Dream) -> bool:
+    """Returns whether a proof is going on."""
+    agent, dreamt = dream.wake.agent, dream.wake.run
+    assert dreamt
+    settings, runs = agent.head.snapshot.agent_settings, list(Run.objects.filter(pairing__proof__in=dream.proofs.all()))
+    budget, going = settings.dream.proof_budget, [run for run in runs if run.is_open]
+    unproven = proposals_of(dream.wake).filter(Q(proofs=None), status=Proposal.Status.PENDING)
+    proposal = next((each for each in unproven if not all(map(is_memory, each.paths))), None)
+    if not (going or proposal):
+        return False
+    left = budget.left_after(sum((run.usage for run in runs), Tally()))
+    if stop := fleet_pause() or ("" if left else f"The night's budget for proofs, {budget.describe()}, was spent."):
+        for run in going[:1]:
+            cancel_run(run_id=run.pk, by="the dream's budget" if left is None else "the pause")
+        raise Refused(stop)
+    if proposal and not going:
+        launch = Launch(
+            f"dream of {agent.name}"[:200],
+            dreamt.model_name,
+            agent=agent.name,
+            trials=settings.dream.rounds,
+            parallel=2,
+            sandboxed=dreamt.sandboxed,
+            profile=dreamt.profile,
+        )
+        dream.proofs.add(start_proof(proposal=proposal, plan=ProofPlan(_battery(agent, settings), launch)))
+    return True
+
+
+def _battery(agent: Agent, settings: AgentSettings) -> BatterySource | BatteryVersion:
+    path = Path(agent.folder, Path(settings.battery or "").expanduser())
+    return read_battery(path) if find_battery_file(path) else find_battery(settings.battery or "")

@@ -1,0 +1,98 @@
+"""What a running session asks of its agent's life. Each call checks the claim, and is safe to repeat with its key."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from runs.core.attempts import Claim
+from runs.core.errors import BadInput, Refused
+from runs.core.text import suggest
+from runs.models import Agent, Letter, PlanStep, Question, Wake
+from runs.queries.fleet import OPEN_STATUSES, persistent_agents
+from runs.services import ledger
+from runs.services.fleet.alerts import raise_alert
+from runs.services.fleet.inbox import post
+from runs.services.fleet.lives import living
+
+MAX_OPEN_QUESTIONS, MAX_OPEN_ITEMS = 20, 30
+
+
+def ask_question(*, claim: Claim, key: str, session: str, text: str, options: Sequence[str]) -> int:
+    """Only the very same question, still open, counts as asked already."""
+    with _awake(claim) as wake:
+        agent, still_open = wake.agent, list(wake.agent.questions.filter(is_open=True))
+        same = next((each for each in still_open if (each.text, each.options) == (text, list(options))), None)
+        if question := same or Question.objects.filter(key=key).first():
+            return question.pk
+        if len(still_open) >= MAX_OPEN_QUESTIONS:
+            raise Refused(f"{MAX_OPEN_QUESTIONS} of your questions are still open, which is the limit.")
+        question = agent.questions.create(wake=wake, key=key, session_key=session, text=text, options=list(options))
+        told = {"title": f"{agent.name} asks", "text": text, "path": question.get_absolute_url()}
+        raise_alert(key=f"question {question.pk}", kind="question", **told)
+    return question.pk
+
+
+def take_answer(*, claim: Claim, question: int) -> str | None:
+    """Empty if the question was dismissed."""
+    letters = Letter.objects.filter(question=question)
+    if not letters.exists():
+        return None
+    with _awake(claim) as wake:
+        letters.filter(wake=None).update(wake=wake, came_late=True)
+        return letters.get().text
+
+
+def change_plan(*, claim: Claim, key: str, session: str, item: int | None, text: str, status: str) -> int:
+    """`text` is a new item's words, or a note on an old one."""
+    with _awake(claim) as wake:
+        items = wake.agent.plan_items
+        if step := PlanStep.objects.filter(key=key).first():
+            return step.item_id
+        still_open = items.filter(status__in=OPEN_STATUSES)
+        found = items.filter(pk=item).first() if item else still_open.filter(text=text).first()
+        if item and found is None:
+            raise BadInput(f"Your plan has no item {item}. `await plan.list()` shows them.")
+        if (
+            status in OPEN_STATUSES
+            and not (found and found.status in OPEN_STATUSES)
+            and still_open.count() >= MAX_OPEN_ITEMS
+        ):
+            raise Refused(f"Your plan has {MAX_OPEN_ITEMS} open items, which is the limit. Finish or drop one.")
+        found = found or items.create(text=text, status=status)
+        found.status, found.note = status, text if item else found.note
+        found.save()
+        found.steps.create(wake=wake, key=key, session_key=session, status=status, note=found.note)
+    return found.pk
+
+
+def list_plan(*, claim: Claim) -> list[dict[str, object]]:
+    items = Wake.objects.get(run=claim.run_id).agent.plan_items.filter(status__in=OPEN_STATUSES)
+    return [dict(item) for item in items.values("id", "status", "text", "note")]
+
+
+def send_to_agents(*, claim: Claim, key: str, text: str, to: Sequence[str], thread: str) -> dict[str, str]:
+    """With no names, it goes to the other agents that are on the thread."""
+    with _awake(claim) as wake:
+        thread = thread or wake.thread or f"from {wake.agent.name}"
+    others = {agent.name: agent for agent in Agent.objects.exclude(folder="").exclude(pk=wake.agent_id)}
+    on_thread = (
+        Letter.objects.filter(thread=thread, kind=Letter.Kind.POOLED)
+        .order_by()
+        .values_list("agent__name", "sender", "source")
+        .distinct()
+    )
+    known = {name for reader, sender, source in on_thread for name in (reader, source == "agent" and sender)}
+    reachable = {agent.name for agent in persistent_agents()} & others.keys()
+    for name in set(to) - reachable:
+        raise BadInput(f'There is no other agent "{name}" that has an inbox. {suggest(name, reachable)}')
+    if not (names := to or sorted(reachable & known)):
+        raise BadInput(f"No other agent is on this thread. Name one with to=. {suggest('', reachable)}")
+    facts = {"source": "agent", "sender": wake.agent.name, "thread": thread, "key": key}
+    return post(agents=[others[name] for name in dict.fromkeys(names)], text=text, hops=wake.hops + 1, **facts)
+
+
+@contextmanager
+def _awake(claim: Claim) -> Iterator[Wake]:
+    wake = Wake.objects.select_related("agent").get(run=claim.run_id)
+    with living(wake.agent), ledger.writing(claim.run_id):
+        ledger.owned_attempt(claim)
+        yield wake

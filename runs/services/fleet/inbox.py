@@ -1,0 +1,92 @@
+"""Letters to agents, from people, from other agents and from the webhook."""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from datetime import timedelta
+
+from django.utils import timezone
+
+from runs.core.errors import Refused
+from runs.core.text import one_line
+from runs.models import Agent, Letter, Wake
+from runs.services.fleet.lives import living
+from runs.services.fleet.waking import Waker, start_next
+from runs.services.revisions import require_folder
+from runs.services.sessions import checked_text
+
+MAX_CHARACTERS = 16_000
+MAX_WAITING = 1_000
+# A sender who gives no id is taken to be repeating itself if it sends the same words again this soon.
+REPEAT_WINDOW = timedelta(minutes=10)
+QUEUED, REPEATED, OWN = "queued", "repeated", "its own"
+
+
+class InboxFull(Refused):
+    pass
+
+
+def send_direct(*, agent: Agent, text: str, author: str, waker: Waker, key: str = "") -> Letter:
+    """It reaches a running session, or starts one. `key` makes a form that is sent twice count once."""
+    facts = {
+        "kind": Letter.Kind.DIRECT,
+        "source": "person",
+        "sender": author,
+        "text": checked_text(text, most=MAX_CHARACTERS),
+    }
+    with living(agent) as life:
+        _require_room(agent)
+        letter, _ = agent.letters.get_or_create(delivery_key=_digest("direct", key or uuid.uuid4().hex), defaults=facts)
+        start_next(life, waker)
+    letter.refresh_from_db()
+    return letter
+
+
+def post(
+    *, agents: Sequence[Agent], text: str, thread: str, source: str, sender: str, key: str = "", hops: int = 0
+) -> dict[str, str]:
+    """Adds to a thread's pool. Returns what became of it for each agent."""
+    text, thread, sender = checked_text(text, most=MAX_CHARACTERS), one_line(thread, 200), one_line(sender, 200)
+    if source == "webhook":
+        hops = _hops_of_echo(sender, thread)
+    for agent in agents:
+        _require_room(agent)
+    facts = {"source": source, "sender": sender, "thread": thread, "text": text, "hops": hops}
+    return {agent.name: _deliver(agent, facts, key) for agent in agents}
+
+
+def _deliver(agent: Agent, facts: dict[str, object], key: str) -> str:
+    if facts["source"] != "person" and str(facts["sender"]).casefold() == agent.name.casefold():
+        return OWN
+    with living(agent):
+        digest = _digest(str(facts["source"]), str(facts["thread"]), key or uuid.uuid4().hex)
+        recent = agent.letters.filter(created_at__gt=timezone.now() - REPEAT_WINDOW)
+        if (
+            agent.letters.filter(delivery_key=digest)
+            if key
+            else recent.filter(**{k: v for k, v in facts.items() if k != "hops"})
+        ).exists():
+            return REPEATED
+        most = agent.head.snapshot.agent_settings.inbox.max_hops
+        letter = Letter(agent=agent, kind=Letter.Kind.POOLED, delivery_key=digest, **facts)
+        if letter.hops > most:
+            letter.dropped = f"Agents had answered each other {most} times, which is its limit."
+        letter.save()
+    return f"dropped. {letter.dropped}" if letter.dropped else QUEUED
+
+
+def _hops_of_echo(sender: str, thread: str) -> int:
+    """An agent that posts on another site comes back through the webhook, and that is a hop too."""
+    sessions = Wake.objects.filter(agent__name__iexact=sender, run__isnull=False)
+    latest = sessions.filter(at__gt=timezone.now() - timedelta(hours=1), thread=thread).first() or sessions.first()
+    return latest.hops + 1 if latest else 0
+
+
+def _require_room(agent: Agent) -> None:
+    require_folder(agent)
+    if agent.letters.filter(wake=None, dropped="").count() >= MAX_WAITING:
+        raise InboxFull(f"{agent.name} has {MAX_WAITING:,} unread messages, so nothing was sent. Is it paused?")
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()

@@ -1,0 +1,25 @@
+from runs.core.errors import Refused
+from runs.models import Letter, Question
+from runs.services.fleet.lives import living
+from runs.services.sessions import checked_text
+
+
+def answer_question(*, question: Question, text: str, author: str) -> None:
+    """The session that asked takes it if it is still waiting, and otherwise the agent's next one does."""
+    _close(question, checked_text(text, "answer", most=10_000), author)
+
+
+def dismiss_question(*, question: Question, author: str) -> None:
+    """The agent is told that no answer is coming."""
+    _close(question, "", author)
+
+
+def _close(question: Question, answer: str, author: str) -> None:
+    with living(question.agent):
+        if not Question.objects.filter(pk=question.pk, is_open=True).update(
+            is_open=False, answer=answer, answered_by=author
+        ):
+            question.refresh_from_db()
+            raise Refused(f"Question {question.pk} was closed by {question.answered_by} already, so nothing was sent.")
+        facts = {"kind": Letter.Kind.ANSWER, "source": "person", "sender": author, "text": answer}
+        question.agent.letters.create(question=question, delivery_key=f"answer {question.pk}", **facts)

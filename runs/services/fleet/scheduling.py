@@ -1,0 +1,92 @@
+"""The clock of the fleet. Many processes may keep it at once, since each agent's turn is taken under a lock."""
+
+import logging
+import os
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from django.db import DatabaseError
+from django.db.models import Q
+from django.utils import timezone
+
+from runs.core.agents import AgentSettings
+from runs.core.entries import SETTINGS_FILE
+from runs.core.errors import BadInput
+from runs.core.schedule import Heartbeat
+from runs.models import Agent, Letter, Life, Wake
+from runs.queries.budgets import why_paused
+from runs.services.agents import scan_agent
+from runs.services.fleet.lives import add_wake, living, skip_slots
+from runs.services.fleet.waking import Waker, start_next
+
+MISSED = "No worker was running. Missed slots collapse into the latest."
+BUSY = "The agent was still busy. Missed slots collapse into the latest."
+_JUST_BEFORE = timedelta(microseconds=1)
+logger = logging.getLogger(__name__)
+
+
+def keep_schedule(*, waker: Waker) -> None:
+    now = timezone.now()
+    waiting = {
+        *Wake.objects.filter(state=Wake.State.WAITING).values_list("agent", flat=True),
+        *Letter.objects.filter(~Q(kind=Letter.Kind.ANSWER), wake=None, dropped="")
+        .values_list("agent", flat=True)
+        .distinct(),
+    }
+    for agent in Agent.objects.exclude(folder="").select_related("life").order_by("id"):
+        life, stamp = getattr(agent, "life", Life()), _stamp(agent)
+        is_due = any(at and at <= now for at in (life.next_tick_at, life.next_dream_at))
+        if is_due or agent.pk in waiting or stamp not in ("", life.settings_stamp) or not life.schedule_digest:
+            try:
+                _take_turn(agent, stamp, waker)
+            except DatabaseError:
+                raise
+            except Exception:
+                # One agent's fault must not stop the others' clocks.
+                logger.exception("The schedule of agent %s failed", agent.name)
+
+
+def _stamp(agent: Agent) -> str:
+    """Empty on a machine that cannot see the folder. Reading a whole folder every second would cost too much."""
+    with suppress(OSError), os.scandir(agent.folder) as entries:
+        stats = [entry.stat() for entry in entries if entry.name.lower() == SETTINGS_FILE]
+        return " ".join(f"{stat.st_mtime_ns} {stat.st_size}" for stat in stats[:1]) or "none"
+    return ""
+
+
+def _take_turn(agent: Agent, stamp: str, waker: Waker) -> None:
+    with living(agent) as life:
+        if stamp not in ("", life.settings_stamp):
+            life.settings_stamp = stamp
+            # Settings that cannot be read leave the last schedule, whose ticks then fail with the cause.
+            with suppress(BadInput):
+                scan_agent(name=agent.name)
+        settings, now = agent.head.snapshot.agent_settings, timezone.now()
+        schedules = {"tick": settings.heartbeat, "dream": settings.dream_schedule}
+        digest = settings.heartbeat.digest()[:32] + settings.dream_schedule.digest()[:32]
+        for kind, schedule in schedules.items():
+            due = getattr(life, f"next_{kind}_at")
+            if digest != life.schedule_digest:
+                due = schedule.next_after(min(now, due - _JUST_BEFORE) if due else now)
+            if due and due <= now:
+                _note_slots(life, settings, kind, schedule, due, now)
+                due = schedule.next_after(now)
+            setattr(life, f"next_{kind}_at", due)
+        life.schedule_digest = digest
+        start_next(life, waker)
+
+
+def _note_slots(
+    life: Life, settings: AgentSettings, kind: str, schedule: Heartbeat, first: datetime, now: datetime
+) -> None:
+    wakes, latest = life.agent.wakes.filter(kind=kind), schedule.last_until(first, now)
+    # Another machine's clock may be ahead of ours.
+    if wakes.filter(due_at__gte=first).exists():
+        return
+    if first < latest:
+        skip_slots(life, kind, first, schedule.last_until(first, latest - _JUST_BEFORE), MISSED)
+    wakes.filter(state=Wake.State.WAITING).update(state=Wake.State.SKIPPED, reason=BUSY)
+    if paused := why_paused(life, settings):
+        skip_slots(life, kind, latest, latest, paused)
+    else:
+        add_wake(life, kind, due_at=latest, last_due_at=latest, wanders=kind == "tick" and schedule.wanders(latest))

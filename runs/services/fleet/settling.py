@@ -1,0 +1,80 @@
+"""What follows when an agent's session has ended."""
+
+from django.db.models import Exists, OuterRef
+
+from runs.core.text import shorten
+from runs.models import Attempt, Letter, Life, Run, Trial, Wake
+from runs.queries.budgets import budget_pause, day_start, spent_today
+from runs.services.fleet.dreams import conclude_dream
+from runs.services.fleet.lives import alert_pause, count_error, living
+from runs.services.fleet.waking import hold_back
+
+REPLY_HEAD, REPLY_TAIL = 12_000, 4_000
+
+
+def settle_wakes() -> None:
+    """Safe to call at any time."""
+    winding_up = Attempt.objects.filter(trial__run=OuterRef("run"), state__in=Attempt.OPEN)
+    ended = Wake.objects.filter(~Exists(winding_up), state=Wake.State.RUNNING, run__open_trials=0)
+    for found in ended.select_related("agent"):
+        with living(found.agent) as life:
+            if wake := ended.filter(pk=found.pk).select_related("run").first():
+                _settle(life, wake)
+
+
+def _settle(life: Life, wake: Wake) -> None:
+    assert wake.run
+    trial = wake.run.trials.get()
+    attempt = trial.attempts.last()
+    wake.state, wake.reason = _ending(wake.run, trial, attempt)
+    wake.reply = shorten(_last_words(attempt), REPLY_HEAD, REPLY_TAIL) if attempt else ""
+    wake.save()
+    if attempt and attempt.final_tree and wake.kind != "dream":
+        life.workspace = attempt.final_tree
+    if wake.state == Wake.State.ERROR:
+        count_error(life, wake)
+    elif wake.state != Wake.State.CANCELLED:
+        life.errors_in_a_row = 0
+    _give_back_unread(life, wake, attempt)
+    if wake.kind == "dream":
+        conclude_dream(wake, trial)
+    settings = life.agent.head.snapshot.agent_settings
+    if spent := budget_pause(settings, spent_today({life.pk: settings})[life.pk]):
+        alert_pause(life.agent, f"budget {day_start(settings).date()}", f"{spent} It wakes again tomorrow.")
+
+
+def _ending(run: Run, trial: Trial, attempt: Attempt | None) -> tuple[str, str]:
+    if run.status == Run.Status.CANCELLED:
+        return Wake.State.CANCELLED, run.stop_reason
+    if trial.status == Trial.Status.ERROR:
+        return Wake.State.ERROR, trial.reason
+    if reached := attempt and attempt.events.filter(kind="limit-reached").last():
+        return Wake.State.STOPPED, reached.data["message"]
+    return Wake.State.FINISHED, ""
+
+
+def _last_words(attempt: Attempt) -> str:
+    replies = attempt.events.filter(kind="reply", session__parent=None, data__purpose="work").order_by("-number")
+    return next(filter(None, (event.data["text"].strip() for event in replies[:20])), "")
+
+
+def _give_back_unread(life: Life, wake: Wake, attempt: Attempt | None) -> None:
+    """A letter is delivered once a model has answered with it in its context. Until then it must not be lost."""
+    letters = list(wake.letters.all())
+    unread = wake.letters.filter(pk__in=[each.pk for each in letters if not (attempt and _was_read(each, attempt))])
+    if wake.state == Wake.State.CANCELLED:
+        unread.filter(came_late=False).exclude(kind=Letter.Kind.ANSWER).update(dropped=wake.reason)
+    unread.filter(kind=Letter.Kind.ANSWER).update(wake=None, came_late=False)
+    hold_back(unread.filter(dropped=""), life.errors_in_a_row)
+
+
+def _was_read(letter: Letter, attempt: Attempt) -> bool:
+    replies = attempt.events.filter(kind="reply")
+    if not letter.came_late:
+        return replies.exists()
+    if letter.question_id:
+        arrival = attempt.events.filter(kind="answered", data__question=letter.question_id).first()
+    else:
+        told = attempt.events.filter(kind="prompt", data__source="person")
+        arrival = next((event for event in told if event.data["text"] == letter.text), None)
+    return arrival is not None and replies.filter(session=arrival.session_id, number__gt=arrival.number).exists()

@@ -1,0 +1,64 @@
+from playwright.sync_api import expect
+
+from tests.support.files import write
+from tests.support.waiting import until
+from workers.scripted import Step
+
+SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "{}"\n[heartbeat]\ncron = "0 0 1 1 *"\n'
+
+
+def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(page, screenshot, tackroom):
+    def start():
+        server, link = tackroom.start("up", "--port", 0, wait_for=r"http://\S+/login/\S+")
+        page.goto(link)
+        return server
+
+    folder = write(tackroom.folder / "scout", {"SOUL.md": "Be brief.\n", "agent.toml": SETTINGS.format("10m")})
+    endpoint = tackroom.endpoint
+    asking = "print('Told', await ask('Which colour?', options=['red', 'blue'])); await ask('Which color?')"
+    endpoint.script("This is your first tick", "await plan.add('Paint the stable')", asking)
+    endpoint.script("A person has written", Step(say="Hello to you too."))
+    dreaming = "await propose('SOUL.md', 'Be brief.\\nAsk early.\\n', why='I waited too long.')\n"
+    dreaming += "await dream.expect('Less waiting.', 'errors', 'down')"
+    endpoint.script("You are dreaming", dreaming, Step(say="I asked late, so I propose a change."))
+    tackroom.json("agent", "add", folder)
+    server = start()
+    page.get_by_role("link", name="Agents").click()
+    page.get_by_role("link", name="scout").click()
+    page.get_by_role("button", name="Tick now").click()
+    page.get_by_role("link", name="Agents").click()
+    expect(page.locator(".member")).to_contain_text("Paint the stable")
+    page.get_by_role("button", name="blue").click()
+    expect(page.locator(".question")).to_contain_text("Which color?")
+    screenshot("fleet")
+    assert "Told" not in str(endpoint.requests[-1]["messages"][-1])
+
+    page.goto("about:blank")
+    server.terminate()
+    until(lambda: not tackroom.processes())
+    for message in (tackroom.home / "broker").glob("*.msg"):
+        message.unlink()
+    start()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.get_by_placeholder("Your answer").fill("Green.")
+    screenshot("question-on-a-phone")
+    page.get_by_role("button", name="Answer").click()
+    page.set_viewport_size({"width": 1440, "height": 900})
+    page.get_by_role("link", name="Agents").click()
+    page.get_by_role("link", name="scout").click()
+    page.get_by_placeholder("Message to scout").fill("Hello.")
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#letters")).to_contain_text("Hello to you too.")
+    told = endpoint.requests_of("A person has written")[0]["messages"][1]["content"]
+    assert "answered: Green." in told and "answered: blue" in told
+    screenshot("activity")
+
+    page.get_by_role("button", name="Dream now").click()
+    expect(page.locator(".prose")).to_have_text("I asked late, so I propose a change.")
+    expect(page.locator(".diff .added")).to_contain_text("Ask early.")
+    screenshot("dream")
+    assert (folder / "SOUL.md").read_text() == "Be brief.\n"
+    page.locator(".change").get_by_role("link", name="Review").click()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".heading .status")).to_have_text("approved")
+    assert (folder / "SOUL.md").read_text() == "Be brief.\nAsk early.\n"

@@ -1,0 +1,64 @@
+from datetime import date
+
+import pytest
+
+from runs.core.directives import directives_in
+from runs.core.errors import BadInput, Refused
+from runs.models import Proposal
+from runs.queries.directives import expiring
+from runs.services.fleet.directives import add_directive, remove_directive, renew_directive
+from runs.services.review import approve_proposal
+from tests.support.fleet import writes
+from tests.support.records import launch
+
+STAGING, PRODUCTION = "Do not deploy to staging this week.", "Do not deploy to production this week."
+
+
+def test_each_expires_unless_dated_or_renewed_and_is_warned_of_first(world, tmp_path):
+    agent = world.agent(
+        files={"STANDING.md": "# Rules\r\n\r\n- In the file.\r\n* Dated in the file, until 2026-04-01.\r\n"}
+    )
+    add_directive(agent=None, text="For all.", author="ada")
+    add_directive(agent=agent, text="Dated here.", author="ada", until=date(2026, 3, 17))
+    add_directive(agent=world.agent("other"), text="For another.", author="ada")
+    everything = ["In the file.", "Dated in the file, until 2026-04-01.", "For all.", "Dated here."]
+    assert launch(tmp_path / "battery", agent="scout").directives == everything and not expiring()
+    world.advance(days=12)
+    renew_directive(directive=expiring().get(text="For all."))
+    assert [each.text for each in expiring()] == ["In the file.", "For another."]
+    world.advance(days=3, hours=15)
+    tick = world.wake(agent).end()
+    assert [text in tick.system for text in everything] == [False, True, True, True] and "Be brief." in tick.system
+    world.advance(hours=1)
+    assert "This directive has ended: Dated here." in world.wake(agent).prompt
+
+
+def test_a_ninth_is_refused_however_it_comes(world):
+    agent = world.agent(files={"STANDING.md": "- One.\n- Two.\n"})
+    added = [add_directive(agent=None if n % 2 else agent, text=f"Rule {n}.", author="ada") for n in range(6)]
+    for owner in (agent, None):
+        with pytest.raises(Refused, match="scout has 8 directives"):
+            add_directive(agent=owner, text="Ninth.", author="ada")
+    world.wake(agent).end(writes("STANDING.md", "- One.\n- Two.\n- Ninth.\n"))
+    with pytest.raises(BadInput, match="9 directives"):
+        approve_proposal(proposal=Proposal.objects.get(), author="ada")
+    remove_directive(directive=added[0], author="ada")
+    approve_proposal(proposal=Proposal.objects.get(), author="ada")
+    with pytest.raises(Refused):
+        renew_directive(directive=added[0])
+    with pytest.raises(BadInput, match="has 9 directives, and may have 8"):
+        world.agent("other", files={"STANDING.md": "".join(f"{n}. Rule {n}.\n" for n in range(9))})
+
+
+def test_an_agents_similar_wording_never_replaces_a_persons_directive(world):
+    agent = world.agent()
+    add_directive(agent=agent, text=STAGING, author="ada")
+    world.wake(agent).end(writes("STANDING.md", f"- {PRODUCTION}\n"))
+    assert world.wake(agent).end().wake.run.directives == [STAGING]
+    approve_proposal(proposal=Proposal.objects.get(), author="ada")
+    assert world.wake(agent).wake.run.directives == [PRODUCTION, STAGING]
+
+
+def test_items_and_paragraphs_are_directives_and_headings_are_not():
+    text = "# STANDING\n<!-- a note -->\n- One\n  goes on.\n\n(none)\n\nTwo is\nprose.\n1) Three.\n"
+    assert directives_in(text) == ["One goes on.", "Two is prose.", "Three."]

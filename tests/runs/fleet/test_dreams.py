@@ -1,0 +1,61 @@
+from datetime import date
+
+import pytest
+
+from runs.core import events as ev
+from runs.core.memories import as_file
+from runs.models import Dream, Proposal
+from runs.queries.dreams import grading_of
+from runs.services.sweeper import sweep
+from runs.services.undoing import revert_revision
+from tests.support.agents import files_in
+from tests.support.files import task
+from tests.support.fleet import writes
+from tests.support.records import finish_all
+
+FAILED = ev.ToolResult(call_id="c", status="error", text="KeyError: 'units'")
+
+
+def test_a_dream_is_given_the_last_ones_expectations_with_measured_figures(world):
+    agent = world.agent()
+    world.wake(agent).end(FAILED, FAILED)
+    expected = ev.Expected(text="Fewer cells fail.", figure="failed_cells_per_session", direction="down")
+    first = world.wake(agent, "dream").end(expected, say="I added a check.")
+    assert "a cell failed: KeyError: 'units'" in first.prompt
+    world.wake(agent).end(FAILED)
+    world.wake(agent, "dream").end(say=None, status="error")
+    world.wake(agent).end()
+    last = world.wake(agent, "dream").end(ev.Graded(number=1, grade="met"))
+    assert "Measured: failed cells per session went from 2 to 0.5." in last.prompt and "I added a check." in last.prompt
+    assert last.work.expectations == 1 and [each.grade for each in grading_of(last.wake.dream)] == ["met"]
+
+
+def test_unused_memories_fade_and_can_be_brought_back(world):
+    entry = as_file("A fact.", "main of trial 1", date(2026, 1, 1), "")
+    kept = {"memory/by-hand.md": "Mine.", "memory/used.md": entry, "memory/saved.md": entry, "lessons/a.md": entry}
+    agent = world.agent(files=kept | {"memory/old.md": entry, "memory/log-2026-01-01.md": "- Did it."})
+    world.advance(days=20)
+    world.wake(agent).end(ev.Recalled(paths=("memory/used.md",)))
+    world.advance(days=11)
+    dream = world.wake(agent, "dream").end(ev.Recalled(paths=("memory/saved.md",)))
+    assert "- old: A fact.\n- saved: A fact." in dream.prompt
+    assert files_in(world.folder / "scout").keys() == {*kept, "SOUL.md", "agent.toml"}
+    revert_revision(revision=agent.head, author="ada")
+    world.wake(agent, "dream").end()
+    assert "memory/old.md" in files_in(world.folder / "scout")
+
+
+@pytest.mark.parametrize(("tokens", "verdicts"), [(10_000, ["inconclusive"] * 2), (300, ["inconclusive", None])])
+def test_a_dreams_proposals_are_proved_one_by_one_within_the_budget(world, tokens, verdicts):
+    settings = f'battery = "../battery"\n[dream]\nrounds = 2\nproof_budget.tokens = {tokens}'
+    world.agent("battery", files={"battery.toml": task("one")})
+    agent = world.agent(settings=settings)
+    world.wake(agent, "dream").end(
+        writes("SOUL.md", "Be bold.\n"), writes("notes/a.md", "Check."), writes("memory/a.md", "Seen.")
+    )
+    while Dream.objects.get().is_proving:
+        finish_all(world.worker)
+        sweep()
+    proposals = Proposal.objects.filter(status="pending").order_by("id")
+    assert [proposal.proofs.values_list("verdict", flat=True).first() for proposal in proposals] == verdicts
+    assert ("budget for proofs" in Dream.objects.get().proof_note) == (None in verdicts)

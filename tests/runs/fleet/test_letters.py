@@ -1,0 +1,126 @@
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from django.conf import settings
+
+from runs.core import events as ev
+from runs.core.errors import Refused
+from runs.models import Alert, Instruction, Letter, Question, Wake
+from runs.services.fleet import home
+from runs.services.fleet.alerts import send_alerts
+from runs.services.fleet.inbox import post, send_direct
+from runs.services.fleet.questions import answer_question
+from runs.services.fleet.waking import Waker
+from runs.services.people import add_person, issue_api_token
+from runs.services.recording import record_events
+from tests.support.records import numbered
+
+YEARLY = '[heartbeat]\ncron = "0 0 1 1 *"\n[dream]\nenabled = false'
+
+
+@pytest.fixture
+def webhook(client, db):
+    token = issue_api_token(person=add_person(name="a", role="operator"), name="site", is_for_webhook=True)
+    client.defaults["HTTP_AUTHORIZATION"] = f"Bearer {token}"
+    return lambda **event: client.post("/api/inbox", event, content_type="application/json")
+
+
+def test_twenty_comments_on_a_thread_cause_one_run_for_each_agent_and_repeats_are_dropped(world, webhook, client):
+    world.agent("a", YEARLY), world.agent("b", YEARLY)
+    for number in [*range(20), 3]:
+        answer = webhook(text=f"Comment {number}.", thread="magnets", id=number)
+        world.advance(seconds=3)
+    assert answer.json() == {"a": "repeated", "b": "repeated"} and world.awake() == []
+    world.advance(seconds=20)
+    assert [session.end().prompt.count("> Comment") for session in world.awake()] == [20, 20]
+    world.advance(hours=1)
+    assert Wake.objects.count() == 2 and client.get("/api/runs").status_code == 401
+    assert (
+        client.post("/api/inbox", {"text": "x"}, "application/json", HTTP_AUTHORIZATION="Bearer no").status_code == 401
+    )
+
+
+@pytest.mark.parametrize("through", ["inbox", "webhook"])
+def test_two_agents_that_always_reply_come_to_a_stop(world, webhook, through):
+    first, _ = world.agent("a", YEARLY), world.agent("b", YEARLY)
+    post(agents=[first], text="Begin.", thread="t", source="person", sender="ada")
+    for turn in range(12):
+        world.advance(seconds=30)
+        for session in world.awake():
+            name = session.wake.agent.name
+            if through == "inbox":
+                session.send(f"Reply {turn}", *["b"] * (turn == 0))
+            else:
+                assert webhook(text=f"Reply {turn}", thread="t", sender=name).json()[name] == "its own"
+            session.end()
+    assert Wake.objects.count() == 5 and Letter.objects.exclude(dropped="").count() == 1
+
+
+def test_a_direct_message_goes_at_once_on_the_mid_model_and_is_never_lost(world):
+    agent = world.agent(files={"agent.toml": '[models]\nstrong = "openai/big"\nmid = "openai/small"'})
+    send_direct(agent=agent, text="First.", author="ada", waker=Waker())
+    [chat] = world.awake()
+    assert chat.work.model.name == "small" and "> First." in chat.prompt
+    record_events(claim=chat.claim, batch=numbered(ev.SessionStarted(name="main")))
+    for text in ("Second.", "Third."):
+        send_direct(agent=agent, text=text, author="ada", waker=Waker())
+    assert list(Instruction.objects.values_list("text", flat=True)) == ["Second.", "Third."]
+    chat.end(ev.Prompt(source="person", text="Second."), say="Hello.")
+    world.advance()
+    [again] = world.awake()
+    assert [word in again.prompt for word in ("> First.", "> Second.", "> Third.", "- You: Hello.")] == [0, 0, 1, 1]
+
+
+def test_a_late_answer_reaches_exactly_one_run_whose_model_answers_and_similar_questions_stay_two(world):
+    agent = world.agent()
+    tick = world.wake(agent)
+    staging, production = (tick.ask(f"May I delete the {name} database?") for name in ("staging", "production"))
+    assert staging != production == tick.ask("May I delete the production database?")
+    assert home.take_answer(claim=tick.claim, question=staging) is None
+    tick.end()
+    answer_question(question=Question.objects.get(pk=staging), text="Go ahead.", author="ada")
+    with pytest.raises(Refused, match="closed by ada"):
+        answer_question(question=Question.objects.get(pk=staging), text="No.", author="bo")
+    world.advance(hours=1)
+    assert world.awake() == []
+    prompts = [
+        world.wake(agent).end(say=say, status=status).prompt
+        for say, status in [(None, "error"), *[("Ok.", "unscored")] * 2]
+    ]
+    assert ["ada answered: Go ahead." in prompt for prompt in prompts] == [True, True, False]
+    assert all("no answer yet\n\n- May I delete the production" in prompt for prompt in prompts)
+
+
+@pytest.mark.parametrize("was_read", [True, False])
+def test_an_answer_in_time_is_not_repeated_unless_the_session_ended_before_reading_it(world, was_read):
+    agent = world.agent()
+    tick = world.wake(agent)
+    number = tick.ask("Which?")
+    answer_question(question=Question.objects.get(), text="The left.", author="ada")
+    assert home.take_answer(claim=tick.claim, question=number) == "The left."
+    tick.end(ev.Reply(model="m"), ev.Answered(question=number, text="The left."), say="Ok." * was_read)
+    assert ("The left." in world.wake(agent).prompt) != was_read
+
+
+def test_a_question_is_sent_through_apprise_once_and_again_only_if_that_failed(world, tmp_path, monkeypatch):
+    class Receiver(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(500 if len(received) == 1 else 200)
+            self.end_headers()
+
+    received, server = [], HTTPServer(("127.0.0.1", 0), Receiver)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setattr(settings, "DATA_FOLDER", tmp_path)
+    (tmp_path / "tackroom.toml").write_text(
+        f'[notify]\nurls = "json://127.0.0.1:{server.server_port}"\non = ["Questions"]'
+    )
+    world.wake(world.agent()).ask("Left or <b>right</b>?")
+    for _ in range(3):
+        send_alerts(), send_alerts()
+        world.advance(minutes=10)
+    server.shutdown()
+    assert [each["title"] for each in received] == ["scout asks"] * 2 and Alert.objects.get().due_at is None
+    assert "<b>right</b>" in received[1]["message"] and "/activity/#question-" in received[1]["message"]

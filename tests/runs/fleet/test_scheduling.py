@@ -1,0 +1,137 @@
+import random
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from runs.core.errors import Refused
+from runs.models import Alert, Life, Wake
+from runs.services.fleet import lives
+from runs.services.fleet.scheduling import BUSY, MISSED
+from tests.support.fleet import MODEL, writes
+
+HOURLY = '[heartbeat]\nevery = "1h"\n[dream]\nenabled = false'
+EVERY_DAY = range(7)
+# Each agent's settings, and apart from them the local hours and weekdays at which it is due.
+FLEET = {
+    "hermes": ('every = "6h"\nactive_hours = "08:00-22:00"', "America/Chicago", [8, 14, 20], EVERY_DAY),
+    "athena": ('cron = "0 9 * * *"', "America/Toronto", [9], EVERY_DAY),
+    "apollo": ('every = "4h"\nactive_hours = "22:00-06:00"\ndays = "fri"', "Asia/Shanghai", [22, 26], [4]),
+    "maestra": ('cron = "0 7 * * mon,wed,fri"', "Europe/Madrid", [7], [0, 2, 4]),
+    "magnes": ('every = "1d"\nactive_hours = "09:00-24:00"\ndays = "weekends"', "Australia/Lord_Howe", [9], [5, 6]),
+    "chronos": ('every = "1d"\ndays = "mon"', "UTC", [0], [0]),
+}
+
+
+def due(zone, hours, weekdays, start, end):
+    days = (datetime(2026, 3, 1) + timedelta(days=n) for n in range(45))
+    slots = (day + timedelta(hours=hour) for day in days if day.weekday() in weekdays for hour in hours)
+    return [slot for wall in slots if start < (slot := wall.replace(tzinfo=ZoneInfo(zone)).astimezone(UTC)) <= end]
+
+
+@pytest.mark.one_database
+def test_over_a_month_with_clock_changes_and_restarts_every_slot_ran_once_or_says_why_not(world):
+    world.now, chance = datetime(2026, 3, 6, 0, 0, 5, tzinfo=UTC), random.Random(7)
+    start, left_running = world.now, []
+    agents = {
+        name: world.agent(name, f'[heartbeat]\n{beat}\ntimezone = "{zone}"') for name, (beat, zone, *_) in FLEET.items()
+    }
+    world.advance()
+    while world.now < start + timedelta(days=32):
+        next_due = min(min(life.next_tick_at, life.next_dream_at) for life in Life.objects.all())
+        is_down = chance.random() < 0.04
+        world.advance(seconds=(next_due - world.now).total_seconds() + 1, hours=chance.choice([1, 9, 40]) * is_down)
+        (lives.pause if 12 <= world.now.day <= 13 else lives.resume)(agent=agents["hermes"], author="ada")
+        for session in left_running:
+            session.end(say=None, status="error", reason="The worker stopped answering.")
+            world.advance()
+        left_running = []
+        while sessions := world.awake():
+            for session in sessions:
+                left_running.append(session) if chance.random() < 0.05 else session.end()
+            world.advance()
+    for name, (_, zone, hours, weekdays) in FLEET.items():
+        for kind, slots in (("tick", (hours, weekdays)), ("dream", ([3], EVERY_DAY))):
+            wakes, wanted = list(agents[name].wakes.filter(kind=kind)), due(zone, *slots, start, world.now)
+            assert sorted(s for w in wakes for s in wanted if w.due_at <= s <= w.last_due_at) == wanted
+            assert {w.due_at for w in wakes} | {w.last_due_at for w in wakes} <= set(wanted)
+            assert all(w.due_at == w.last_due_at if w.run_id else w.reason or w.state == "waiting" for w in wakes)
+    reasons = set(Wake.objects.filter(state="skipped").values_list("reason", flat=True))
+    assert {MISSED, "Paused by ada.", "Its active hours had ended before it could start."} <= reasons
+    assert Wake.objects.filter(kind="tick", state="finished").count() > 100
+
+
+def test_saving_the_settings_or_a_ticks_own_work_gives_no_second_tick(world):
+    agent = world.agent(settings=HOURLY)
+    world.advance()
+    world.advance(minutes=59, seconds=58)
+    (world.folder / "scout/agent.toml").write_text(f"{HOURLY}\n{MODEL}".replace('"1h"', '"30m"'))
+    world.advance(seconds=2)
+    [tick] = world.awake()
+    (world.folder / "scout/agent.toml").write_text(f"{HOURLY}\n{MODEL}")
+    tick.end(writes("memory/new.md", "A fact."), final_tree=agent.head.snapshot_id)
+    world.advance(minutes=45)
+    assert [(f"{wake.due_at:%R}", wake.state) for wake in agent.wakes.all()] == [("09:00", "finished")]
+    world.advance(minutes=15)
+    [second] = world.awake()
+    assert "A fact." in second.system and second.work.task.fixture and not agent.revisions.filter(awaits_look=True)
+
+
+def test_one_tick_runs_at_a_time_and_those_missed_meanwhile_collapse(world):
+    agent = world.agent(settings=HOURLY)
+    world.advance()
+    world.advance(hours=1)
+    [slow] = world.awake()
+    world.advance(hours=1)
+    world.advance(hours=1)
+    with pytest.raises(Refused, match="one session at a time"):
+        world.wake(agent)
+    assert world.awake() == []
+    slow.end()
+    world.advance()
+    assert [(wake.state, wake.reason) for wake in agent.wakes.all()] == [
+        ("running", ""),
+        ("skipped", BUSY),
+        ("finished", ""),
+    ]
+
+
+def test_a_spent_budget_pauses_that_agent_alone_until_its_next_day_with_one_alert(world):
+    poor, rich = world.agent("poor", f"{HOURLY}\n[daily_budget]\ntokens = 150"), world.agent("rich", HOURLY)
+    world.advance()
+    limits = []
+    for _ in range(17):
+        world.advance(hours=1)
+        limits += [s.end().work.limits.max_tokens for s in world.awake() if s.wake.agent == poor or not s.end()]
+    assert limits == [150, 50, 150, 50] and rich.wakes.filter(state="finished").count() == 17
+    [skip] = poor.wakes.filter(state="skipped")
+    assert "budget of 150 tokens" in skip.reason and (skip.due_at.hour, skip.last_due_at.hour) == (11, 23)
+    assert Alert.objects.filter(kind="pause").count() == 2
+
+
+def test_repeated_errors_pause_an_agent_and_one_switch_pauses_all(world):
+    broken, sound = world.agent("broken", HOURLY), world.agent("sound", HOURLY)
+    world.advance()
+    (world.folder / "broken/agent.toml").write_text("every = = 1")
+    for _ in range(5):
+        world.advance(hours=1)
+        assert [session.end().wake.agent for session in world.awake()] == [sound]
+    assert [wake.state for wake in broken.wakes.all()] == ["skipped", "error", "error", "error"]
+    assert "not valid TOML" in Alert.objects.get().text
+    lives.pause(agent=None, author="ada")
+    world.advance(hours=1)
+    assert world.awake() == [] and sound.wakes.first().reason == "All agents are paused by ada."
+    lives.resume(agent=None, author="ada")
+    world.advance(hours=1)
+    assert [session.wake.agent for session in world.awake()] == [sound]
+
+
+@pytest.mark.one_database
+def test_a_hundred_idle_ticks_do_not_grow_the_prompt(world):
+    world.agent(settings=f"{HOURLY}".replace('"1h"', '"1m"\nwander = 0'))
+    world.advance()
+    sizes = []
+    for _ in range(100):
+        world.advance(minutes=1)
+        sizes += [len(session.end().prompt + session.system) for session in world.awake()]
+    assert len(sizes) == 100 and len(set(sizes[1:])) == 1

@@ -1,0 +1,89 @@
+"""Agents on a clock that the test moves. The test also plays the worker's part, through the same services."""
+
+import uuid
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from django.utils import timezone
+
+from runs.core import events as ev
+from runs.core.attempts import Assignment, AttemptResult, Claim
+from runs.core.usage import Tally
+from runs.formats.system_prompt import system_prompt
+from runs.models import Attempt, Wake
+from runs.services.agents import add_agent
+from runs.services.attempts import claim_attempt, finish_attempt, load_assignment
+from runs.services.fleet import home
+from runs.services.fleet.scheduling import keep_schedule
+from runs.services.fleet.waking import Waker, wake_now
+from tests.support.files import write
+from tests.support.records import live_worker, numbered
+
+MODEL = '[models]\nstrong = "openai/test"\n'
+
+
+@dataclass
+class Awake:
+    claim: Claim
+    work: Assignment
+
+    @property
+    def wake(self):
+        return Wake.objects.get(run=self.claim.run_id)
+
+    @property
+    def prompt(self):
+        return self.work.task.prompts[0]
+
+    @property
+    def system(self):
+        return system_prompt(self.work.agent.texts, self.work.task, self.work.limits, self.work.delegation)
+
+    def ask(self, text):
+        return home.ask_question(claim=self.claim, key=uuid.uuid4().hex, session="main", text=text, options=[])
+
+    def send(self, text, *to):
+        return home.send_to_agents(claim=self.claim, key=uuid.uuid4().hex, text=text, to=to, thread="")
+
+    def end(self, *bodies, say="Nothing to do.", tokens=100, status="unscored", **result):
+        """With nothing to say, its model never answered."""
+        replies = [ev.Reply(model="m", text=say or "", usage=Tally(calls=1, input_tokens=tokens))] * bool(say)
+        events = numbered(ev.SessionStarted(name="main"), *bodies, *replies)
+        finish_attempt(claim=self.claim, result=AttemptResult(status, **result), last_events=events)
+        return self
+
+
+class World:
+    def __init__(self, folder, monkeypatch):
+        self.folder, self.now = folder, datetime(2026, 3, 2, 8, 0, 1, tzinfo=UTC)
+        monkeypatch.setattr(timezone, "now", lambda: self.now)
+        self.worker = live_worker(slots=0)
+
+    def agent(self, name="scout", settings="", files=None):
+        folder = write(
+            self.folder / name, {"agent.toml": f"{settings}\n{MODEL}", "SOUL.md": "Be brief.\n", **(files or {})}
+        )
+        return add_agent(folder=folder, author="ada").agent
+
+    def advance(self, **time):
+        """Two schedulers look, as they would with two workers."""
+        self.now += timedelta(**time)
+        keep_schedule(waker=Waker())
+        keep_schedule(waker=Waker())
+
+    def awake(self):
+        """The sessions that have been started."""
+        queued = Attempt.objects.filter(state="queued", trial__run__wake__isnull=False).order_by("id")
+        claims = [claim_attempt(attempt_id=attempt.pk, worker=self.worker) for attempt in queued]
+        return [Awake(claim, load_assignment(claim=claim)) for claim in claims]
+
+    def wake(self, agent, kind="tick"):
+        self.now += timedelta(seconds=1)
+        wake_now(agent=agent, kind=kind, waker=Waker())
+        [session] = self.awake()
+        self.now += timedelta(seconds=1)
+        return session
+
+
+def writes(path, content, summary="An edit"):
+    return ev.Refined(by="agent", summary=summary, edits=(ev.FileEdit(path=path, content=content),))
