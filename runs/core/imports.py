@@ -4,7 +4,9 @@ from collections.abc import Iterable
 from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import pairwise
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 from runs.core import events as ev
 from runs.core.limits import LimitName
@@ -61,7 +63,7 @@ class ImportedGate(Frozen):
 
 
 class Raised(Frozen):
-    type: Text
+    type: Annotated[Text, Field(max_length=100)]
     message: Text = ""
 
 

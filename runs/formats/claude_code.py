@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from runs.core import events as ev
@@ -25,6 +26,8 @@ class Logs:
     id: str
     main: list[Path] = field(default_factory=list)
     children: list[Path] = field(default_factory=list)
+    # The ids of its forks, whose files repeat its calls.
+    forks: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -55,7 +58,14 @@ def find_sessions(folder: Folder, paths: Iterable[Path]) -> list[Logs]:
             (logs.children if path.name.startswith("agent-") else logs.main).append(path)
     for path in (path for logs in sessions.values() if not logs.main for path in logs.children):
         folder.skip(path, "It is a subagent of a session that is not here.")
-    return [logs for logs in sessions.values() if logs.main]
+    by_first_call: dict[str, Logs] = {}
+    for logs in sorted((logs for logs in sessions.values() if logs.main), key=lambda logs: logs.id):
+        calls = (line["message"]["id"].text for line in folder.lines(logs.main[0], mixed=True))
+        source = by_first_call.setdefault(next(filter(None, calls), logs.id), logs)
+        if source is not logs:
+            source.main, source.children = source.main + logs.main, source.children + logs.children
+            source.forks.append(logs.id)
+    return list(by_first_call.values())
 
 
 def read_session(folder: Folder, logs: Logs, key: str, cut_as: ev.Outcome | None = None) -> Reading:
@@ -86,7 +96,14 @@ def _read(folder: Folder, logs: Logs) -> Iterator[RunFacts | TrialFacts]:
     reading, key = read_session(folder, logs, "root"), f"claude-code:{logs.id}"
     if events := in_order(reading.events):
         harness, model = f"claude-code {reading.version}".strip(), first_model(e for e in events if e.session == "root")
-        yield RunFacts(key=key, format="claude-code", agent="claude-code", harness=harness, model=model)
+        yield RunFacts(
+            key=key,
+            format="claude-code",
+            agent="claude-code",
+            harness=harness,
+            model=model,
+            parts=tuple(f"claude-code:{each}" for each in logs.forks),
+        )
         yield lone_session(key, events, TrialDetails(name=logs.id, skipped=folder.take_skipped()))
 
 
@@ -108,7 +125,7 @@ def _chains(folder: Folder, logs: Logs) -> dict[str, list[Loose]]:
         uuid = line["uuid"].text
         if (
             line["type"].text in _MESSAGES
-            and line["sessionId"].text in (logs.id, "")
+            and line["sessionId"].text in (logs.id, *logs.forks, "")
             and not (uuid and uuid in chain_of)
         ):
             side = line["agentId"].text or chain_of.get(line["parentUuid"].text) or uuid
@@ -179,7 +196,7 @@ class _Chain:
         for line in self.lines:
             parts[line["message"]["id"].text].append(line)
         has_task = False
-        for line in self.lines:
+        for line in _last_of_each_run(self.lines):
             when, call = line["timestamp"].time or at, line["message"]["id"].text
             seconds = seconds_between(at, when) or 0
             if line["type"].text == "assistant" and call not in self.counted:
@@ -216,6 +233,12 @@ class _Chain:
             ),
             cut_short=message["stop_reason"].text == "max_tokens",
         )
+
+
+def _last_of_each_run(lines: Sequence[Loose]) -> Iterator[Loose]:
+    """A call ends with the last of its lines in a row."""
+    for call, same in groupby(lines, lambda line: line["message"]["id"].text):
+        yield from list(same)[-1 if call else 0 :]
 
 
 def _user_line(line: Loose, seconds: float, has_task: bool) -> Iterator[ev.Body]:

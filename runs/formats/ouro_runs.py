@@ -4,6 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from runs.core import events as ev
 from runs.core.errors import BadInput
 from runs.core.imports import MAX_TREE_DEPTH, RunFacts, TrialDetails, TrialFacts, as_calls, in_order, lone_session
 from runs.core.text import one_line
-from runs.core.usage import one_call
+from runs.core.usage import NANO, one_call
 from runs.formats.imports.folder import MAX_NESTING, Folder, Item
 from runs.formats.loose import NO_TIME, Loose, parse_json
 
@@ -21,7 +22,19 @@ _FIGURES = ("input_tokens", "cached_input_tokens", "output_tokens", "reasoning_t
 Children = Mapping[str, Sequence[str]]
 
 
-def items(folder: Folder, path: Path) -> Iterator[Item]:
+class _Unreadable(BadInput):
+    pass
+
+
+def items(folder: Folder, path: Path) -> list[Item]:
+    try:
+        return list(_items(folder, path))
+    except _Unreadable as error:
+        folder.skip(path, f"It cannot be read as a database: {error.__cause__}.")
+        return []
+
+
+def _items(folder: Folder, path: Path) -> Iterator[Item]:
     children: defaultdict[str, list[str]] = defaultdict(list)
     versions, roots, models = dict[str, int](), dict[str, str](), dict[str, str]()
     with _opened(folder, path) as database:
@@ -60,7 +73,7 @@ def _opened(folder: Folder, path: Path) -> Iterator[sqlite3.Connection]:
             database.row_factory, database.text_factory = sqlite3.Row, partial(str, errors="replace")
             yield database
     except sqlite3.Error as error:
-        raise BadInput(f"{folder.name_of(path)}: the database cannot be read: {error}. Nothing was imported.") from None
+        raise _Unreadable(f"{folder.name_of(path)} cannot be read: {error}. Nothing was imported.") from error
 
 
 def _has_table(database: sqlite3.Connection, table: str, column: str) -> bool:
@@ -82,7 +95,13 @@ def _read(folder: Folder, path: Path, name: str, agent: str, children: Children)
             trial = lone_session(
                 f"ouro:{agent}", in_order(_events(database, row, children, ())), TrialDetails(name=name)
             )
-            yield trial.model_copy(update={"key": name, "task": one_line(row["mode"].text, 60) or "run"})
+            usage, cost = trial.usage, row["cost_usd"].number or 0
+            # Where a subagent's cost is missing, the row of its root still has the whole.
+            if usage.cost_usd is None and 0 < cost < 10**6:
+                usage = replace(usage, cost_nano_usd=round(cost * NANO), calls_without_cost=0)
+            yield trial.model_copy(
+                update={"usage": usage, "key": name, "task": one_line(row["mode"].text, 60) or "run"}
+            )
 
 
 def _events(database: sqlite3.Connection, row: Loose, children: Children, above: tuple[str, ...]) -> Iterator[ev.Timed]:

@@ -15,6 +15,8 @@ class Import(models.Model):
     settings = models.JSONField(default=dict)
     skipped = models.JSONField(default=list)
     unfinished = models.TextField(blank=True)
+    # The keys of sessions that are parts of this run, and of trials that a retry has replaced, between spaces.
+    absorbed = models.TextField(blank=True)
     # False until the run's first import has stored all of it.
     is_whole = models.BooleanField(default=False)
     # Renewed while a command stores or follows it. The sweeper clears up after one that was killed.

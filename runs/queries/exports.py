@@ -30,6 +30,8 @@ def _exported_trial(trial_id: int) -> ExportedTrial:
     attempt, results = trial.attempts.last(), GateResult.objects.filter(attempt=trial.graded_by_id)
     gates = [ImportedGate(**row) for row in results.values("name", "status", "reason", "output", "seconds")]
     checksum = trial.graded_task.spec.get("checksum") or trial.graded_task.gates_digest
-    return ExportedTrial(
-        report, full_trace(attempt) if attempt else Trace(), trial.usage, gates, checksum, trial.reward
+    trace, details = (
+        full_trace(attempt) if attempt else Trace(),
+        trial.source.details if report.imported else TrialDetails(),
     )
+    return ExportedTrial(report, trace, trial.usage, gates, checksum, trial.reward, details)

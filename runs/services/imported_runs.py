@@ -25,6 +25,12 @@ def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def whole_of(facts: RunFacts) -> int | None:
+    """The run that has this session already, as a fork or a child."""
+    holders = Import.objects.filter(absorbed__contains=digest_of(facts.key))
+    return holders.values_list("run", flat=True).first() if facts.format in ("prime", "pi", "claude-code") else None
+
+
 def open_run(*, facts: RunFacts, place: str, author: str) -> Import:
     """Creates it, or updates the one that an earlier import made."""
     key, model = digest_of(facts.key), one_line(facts.model, 200) or "unknown"
@@ -37,11 +43,16 @@ def open_run(*, facts: RunFacts, place: str, author: str) -> Import:
         # Its lock makes two imports of one run take turns.
         revision = _stand_in(facts.agent)
         run = Run.objects.filter(source__key=key).first() or _new_run(facts, key, revision, author)
-        Run.objects.filter(pk=run.pk).update(**about)
-        described = {"place": place, "settings": facts.settings, "unfinished": facts.unfinished}
-        times = {"imported_at": timezone.now(), "held_until": Now() + HELD_FOR}
-        skipped = [each.model_dump() for each in facts.skipped]
-        source, _ = Import.objects.update_or_create(key=key, run=run, defaults=described | times | {"skipped": skipped})
+        source = Import.objects.filter(run=run).first() or Import(run=run, key=key)
+        # An older copy of a job, or one trial of it, does not say how the job stands.
+        has_less = facts.format == "harbor" and source.pk and len(facts.trial_keys or ()) < source.trials.count()
+        if not has_less:
+            Run.objects.filter(pk=run.pk).update(**about)
+            source.place, source.settings, source.unfinished = place, facts.settings, facts.unfinished
+            source.skipped = [each.model_dump() for each in facts.skipped]
+        source.absorbed = " ".join({*source.absorbed.split(), *map(digest_of, facts.parts)})
+        source.imported_at, source.held_until = timezone.now(), Now() + HELD_FOR
+        source.save()
     return source
 
 

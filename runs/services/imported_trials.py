@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
-from django.db.models import Max
+from django.db.models import Count, Max
 
 from runs.core import batteries
 from runs.core import events as ev
@@ -12,11 +12,13 @@ from runs.core.findings import Evidence, find_all
 from runs.core.imports import TrialFacts, recount
 from runs.core.text import one_line
 from runs.core.traces import Trace
-from runs.models import Attempt, Comment, Event, GateResult, Import, ImportedTrial, ModelCall, Run, Session, Task, Trial
+from runs.models import Attempt, Comment, Event, GateResult, Import, ImportedTrial, ModelCall, Run, Task, Trial
 from runs.services.batteries import derived_task, task_row
 from runs.services.findings import store_findings
 from runs.services.imported_runs import digest_of
 from runs.services.recording import append
+
+_ONLY_GROW = ("session-started", "reply", "tool-result", "refined", "compacted")
 
 
 class HoldsLess(Exception):
@@ -29,7 +31,7 @@ def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[s
     stored = source.trials.filter(key=key).select_related("trial").first()
     if stored and stored.digest == digest and stored.trial.is_open == is_live:
         return False
-    if stored and _holds_more(stored.trial, facts):
+    if key in source.absorbed or (stored and _holds_more(stored.trial, facts)):
         raise HoldsLess
     task = _task(run, facts)
     stored = stored or _retried(source, task, present) or ImportedTrial(source=source, trial=_new_trial(run, task))
@@ -44,6 +46,9 @@ def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[s
     trial.task, trial.graded_task, trial.graded_by, trial.change = task, task, attempt, run.change
     trial.save()
     store_findings(attempt, find_all(Evidence(Trace(facts.events), trial.status, gates)))
+    if stored.key not in ("", key):
+        source.absorbed += f" {stored.key}"
+        source.save(update_fields=["absorbed"])
     stored.key, stored.digest, stored.facts = key, digest, facts.details.model_dump(mode="json")
     stored.events_digest = _events_digest(facts.events) if facts.usage == recount(facts.events) else ""
     stored.exception = facts.details.exception.type if facts.details.exception else ""
@@ -53,12 +58,10 @@ def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[s
 
 
 def _holds_more(trial: Trial, facts: TrialFacts) -> bool:
-    sessions, turns = (
-        Session.objects.filter(attempt__trial=trial),
-        Event.objects.filter(attempt__trial=trial, kind="reply"),
-    )
+    events = Event.objects.filter(attempt__trial=trial, kind__in=_ONLY_GROW).order_by().values_list("kind")
     kinds = Counter(event.body.kind for event in facts.events)
-    return sessions.count() > kinds["session-started"] or turns.count() > kinds["reply"]
+    has_more_gates = GateResult.objects.filter(attempt__trial=trial).count() > len(facts.gates)
+    return has_more_gates or any(stored > kinds[kind] for kind, stored in events.annotate(Count("id")))
 
 
 def _task(run: Run, facts: TrialFacts) -> Task:

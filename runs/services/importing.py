@@ -80,6 +80,9 @@ class Importer:
         if not self.path.exists():
             raise BadInput(f"{self.place}: there is no such file or folder.")
         self.skipped, self.changed = [], 0
+        if Run.objects.filter(pk__in=self.runs.values()).count() < len(set(self.runs.values())):
+            # One was deleted meanwhile. If it comes back, it must come back whole.
+            self.runs, self._seen = {}, set()
         with ExitStack() as stack:
             path = self.path.resolve()
             if is_archive(path):
@@ -96,7 +99,7 @@ class Importer:
             raise NothingFound(f"{self.place}: found nothing to import.{causes or f' Name {KNOWN}.'}")
 
     def let_go(self) -> None:
-        for run_id in self.runs.values():
+        for run_id in Run.objects.filter(pk__in=self.runs.values()).values_list("id", flat=True):
             imported_runs.let_go(run_id=run_id)
 
     def _read(self, path: Path, spool: _Spool, seen: set[Hashable]) -> Iterator[Progress]:
@@ -120,6 +123,10 @@ class Importer:
         total, done, new = sum(len(spool.trials[key]) for key in keys), 0, []
         try:
             for key in (key for key in keys if spool.trials[key] or key in self.runs):
+                if whole := imported_runs.whole_of(self._facts[key]):
+                    self.runs[key], why = whole, f"It is a part of run {whole}. Import that run's folder to update it."
+                    self.skipped.append(Skipped(path=key.partition(":")[2], why=why))
+                    continue
                 source = imported_runs.open_run(facts=self._facts[key], place=self.place, author=self.author)
                 new += [] if source.is_whole else [source.run_id]
                 self.runs[key], places = source.run_id, [place for _, place in sorted(spool.trials[key], reverse=True)]

@@ -4,7 +4,7 @@ from tests.support.files import write
 from tests.support.waiting import until
 from workers.scripted import Step
 
-SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "{}"\n[heartbeat]\ncron = "0 0 1 1 *"\n'
+SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "10m"\n[heartbeat]\ncron = "0 0 29 2 *"\n[dream]\nenabled = false'
 
 
 def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(page, screenshot, tackroom):
@@ -13,7 +13,7 @@ def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(pa
         page.goto(link)
         return server
 
-    folder = write(tackroom.folder / "scout", {"SOUL.md": "Be brief.\n", "agent.toml": SETTINGS.format("10m")})
+    folder = write(tackroom.folder / "scout", {"SOUL.md": "Be brief.\n", "agent.toml": SETTINGS})
     endpoint = tackroom.endpoint
     asking = "print('Told', await ask('Which colour?', options=['red', 'blue'])); await ask('Which color?')"
     endpoint.script("This is your first tick", "await plan.add('Paint the stable')", asking)

@@ -12,7 +12,7 @@ from runs.formats.atif import own
 from runs.formats.atif.reading import Trajectories
 from runs.formats.imports.folder import Folder, Item
 from runs.formats.imports.secrets import secrets_in, shown_settings
-from runs.formats.loose import NO_TIME
+from runs.formats.loose import NO_TIME, Loose
 
 _SIGN = re.compile(r'"schema_version"\s*:\s*"ATIF|"step_id"\s*:', re.IGNORECASE)
 _REFERENCE = re.compile(r'"(?:trajectory_path|continued_trajectory_ref)"\s*:\s*"(?:[^"]*[/\\])?([^"/\\]+)"')
@@ -47,14 +47,7 @@ def _read(folder: Folder, path: Path) -> Iterator[RunFacts | TrialFacts]:
     if own.is_export(root):
         yield from own.read_export(root)
         return
-    # Subagents may share their parent's session id, so the first step is part of the key.
-    agent, names = (
-        root["agent"],
-        [root["session_id"].shown, root["trajectory_id"].shown, next(iter(root["steps"])).shown],
-    )
-    key = (
-        "atif:" + hashlib.sha256("\n".join([*names, agent["name"].text, agent["model_name"].text]).encode()).hexdigest()
-    )
+    agent, key = root["agent"], _key(root)
     reader = Trajectories(folder, path.parent.resolve())
     events = in_order(reader.events(path, root, "root", NO_TIME, ev.SessionEnded(outcome="finished")))
     name, recounted = agent["name"].text or "unknown", recount(events)
@@ -71,3 +64,12 @@ def _read(folder: Folder, path: Path) -> Iterator[RunFacts | TrialFacts]:
         name=root["session_id"].text, reported=reader.reported, recounted=recounted, skipped=folder.take_skipped()
     )
     yield lone_session(key, events, details, best_usage(reader.reported, recounted))
+
+
+def _key(root: Loose) -> str:
+    """Ids are optional and may be shared. So its start counts too, or all of it if nothing else tells it apart."""
+    steps, names = list(root["steps"]), [root["session_id"].shown, root["trajectory_id"].shown]
+    first_reply = next((index for index, step in enumerate(steps) if step["source"].text == "agent"), 0)
+    telling = steps[: first_reply + 1] if any(names) or steps[0]["timestamp"] else steps
+    parts = [*names, root["agent"]["name"].text, root["agent"]["model_name"].text, *(step.shown for step in telling)]
+    return "atif:" + hashlib.sha256("\n".join(parts).encode()).hexdigest()

@@ -7,10 +7,11 @@ from pydantic import ValidationError
 
 from runs.core import events as ev
 from runs.core.errors import BadInput
-from runs.core.imports import IMPORTED_SUFFIX, MAX_TREE_DEPTH, RunFacts, TrialDetails, TrialFacts, in_order, recount
+from runs.core.imports import IMPORTED_SUFFIX, MAX_TREE_DEPTH, RunFacts, TrialFacts, in_order, recount
 from runs.core.traces import Trace
 from runs.core.usage import TALLY_FIELDS, Tally
 from runs.formats.atif.reading import step_usage, tool_calls
+from runs.formats.atif.writing import EXPORTED_DETAILS
 from runs.formats.loose import NO_TIME, Loose
 
 # These would point at this installation's proposals, instructions and stored files.
@@ -60,7 +61,8 @@ def _trial(run: str, trajectory: Loose, is_alone: bool) -> TrialFacts:
             "started_at": events[0].at if events else NO_TIME,
             "finished_at": events[-1].at if events else NO_TIME,
             "agent_seconds": facts["seconds"].number,
-            "details": TrialDetails(reported=usage, recounted=recount(events)),
+            "details": {name: facts["details"][name].value for name in EXPORTED_DETAILS if facts["details"][name]}
+            | {"reported": usage, "recounted": recount(events)},
             "events": events,
         }
     )

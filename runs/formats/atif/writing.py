@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from runs.core import events as ev
-from runs.core.imports import ImportedGate
+from runs.core.imports import ImportedGate, TrialDetails
 from runs.core.reports import RunSummary, TrialReport
 from runs.core.traces import Thread, Trace
 from runs.core.usage import Tally
@@ -14,6 +14,7 @@ from runs.formats.loose import parse_json
 
 VERSION = "ATIF-v1.7"
 IN_STANDARD_FIELDS = {"text", "reasoning", "message", "tool_calls", "usage", "output_digest"}
+EXPORTED_DETAILS = {"name", "rewards", "exception", "timings"}
 MAX_ARGUMENT_NESTING = 32
 Json = dict[str, Any]
 
@@ -26,6 +27,7 @@ class ExportedTrial:
     gates: list[ImportedGate]
     gates_digest: str
     reward: float | None
+    details: TrialDetails
 
 
 def as_atif(run: RunSummary, usage: Tally, trials: Iterable[ExportedTrial], is_single: bool) -> Iterator[str]:
@@ -64,6 +66,7 @@ def _trial(run: RunSummary, run_name: str, trial: ExportedTrial) -> Json:
         "usage": asdict(trial.usage),
         "checksum": trial.gates_digest,
         "reward": trial.reward,
+        "details": trial.details.model_dump(mode="json", include=EXPORTED_DETAILS),
         "gates": [gate.model_dump() for gate in trial.gates],
     }
     return trajectory

@@ -11,31 +11,29 @@ from runs.core.imports import RunFacts, Skipped, TrialFacts
 from runs.core.text import count, listing
 from runs.formats.harbor.trials import read_trial, trial_key
 from runs.formats.imports.folder import Folder, Item
-from runs.formats.imports.secrets import shown_settings
+from runs.formats.imports.secrets import secrets_in, shown_settings, without_secrets
 from runs.formats.loose import Loose
 
 MAX_COMMENT_CHARACTERS = 100_000
 _SETTINGS = ("agent", "environment", "verifier")
 
 
-def is_job_or_trial(folder: Folder, path: Path) -> bool:
-    return '"n_total_trials"' in folder.text(path / "result.json", 2**16) or any(
-        _is_trial(folder, each) for each in (path, *folder.children(path))
-    )
+def trials_in(folder: Folder, path: Path) -> list[Path]:
+    """A trial's folder is its own only one. One that has only just begun may have nothing but its agent's logs."""
+    if _is_trial(folder, path):
+        return [path]
+    is_job = '"n_total_trials"' in folder.text(path / "result.json", 2**16)
+    return [each for each in folder.children(path) if _is_trial(folder, each) or (is_job and (each / "agent").is_dir())]
 
 
 def items(folder: Folder, job: Path) -> Iterator[Item]:
-    is_whole = not _is_trial(folder, job)
-    trials = (
-        [each for each in folder.children(job) if _is_trial(folder, each) or (each / "agent").is_dir()]
-        if is_whole
-        else [job]
-    )
+    trials = trials_in(folder, job)
+    is_whole, secrets = job not in trials, frozenset(secrets_in(folder.json(job / "config.json")))
     files = [*folder.children(job), *(trial / "result.json" for trial in trials)]
     yield Item(folder.signature(files), partial(_read_runs, folder, job, trials, is_whole))
     for trial in trials:
         if (trial / "result.json").exists():
-            yield Item(folder.signature(folder.files(trial)), partial(_read_trial, folder, job, trial))
+            yield Item(folder.signature(folder.files(trial)), partial(_read_trial, folder, job, trial, secrets))
 
 
 def _is_trial(folder: Folder, path: Path) -> bool:
@@ -61,19 +59,15 @@ def _run_key(folder: Folder, job: Path, result: Loose) -> str:
         config["job_id"].text or folder.json(job / "result.json")["id"].text or config["trials_dir"].text or job.name
     )
     names = [agent[name].text for name in ("name", "import_path", "model_name")]
-    who = (
-        [*names, str(shown_settings(Loose({"kwargs": agent["kwargs"].value})))]
-        if any(names)
-        else [result["agent_info"].shown]
-    )
+    who = [*names, agent["kwargs"].shown] if any(names) else [result["agent_info"].shown]
     return f"harbor:{job_id}:" + hashlib.sha256("\n".join(who).encode()).hexdigest()[:16]
 
 
-def _read_trial(folder: Folder, job: Path, trial: Path) -> Iterator[TrialFacts]:
+def _read_trial(folder: Folder, job: Path, trial: Path, secrets: frozenset[str]) -> Iterator[TrialFacts]:
     result = _result(folder, trial)
     folder.take_skipped()
     if result:
-        yield read_trial(folder, trial, result, _run_key(folder, job, result))
+        yield read_trial(folder, trial, result, _run_key(folder, job, result), secrets)
 
 
 def _read_runs(folder: Folder, job: Path, trials: list[Path], is_whole: bool) -> Iterator[RunFacts]:
@@ -90,6 +84,9 @@ def _read_runs(folder: Folder, job: Path, trials: list[Path], is_whole: bool) ->
         if key not in examples or not examples[key]["agent_info"]["model_info"]:
             examples[key] = result
     shared = _job_facts(folder, job, sum(map(len, keys.values())), folder.take_skipped() if examples else ())
+    secrets = secrets_in(
+        Loose([folder.json(job / "config.json").value, *(each["config"].value for each in examples.values())])
+    )
     for key, result in examples.items():
         info, config = result["agent_info"], result["config"]
         agent = info["name"].text or config["agent"]["name"].text or "unknown"
@@ -104,6 +101,7 @@ def _read_runs(folder: Folder, job: Path, trials: list[Path], is_whole: bool) ->
                 "harness": f"{agent} {version}".strip(),
                 "model": info["model_info"]["name"].text or config["agent"]["model_name"].text,
                 "settings": shared["settings"] | shown_settings(Loose(settings)),
+                "comment": without_secrets(shared["comment"], secrets, guess=True),
                 "trial_keys": keys[key] if is_whole else None,
             }
         )

@@ -36,8 +36,8 @@ def trial_key(result: Loose, trial: Path) -> str:
     return result["id"].text or result["trial_name"].text or trial.name
 
 
-def read_trial(folder: Folder, trial: Path, result: Loose, run: str) -> TrialFacts:
-    folder.secrets = secrets_in(result["config"])
+def read_trial(folder: Folder, trial: Path, result: Loose, run: str, secrets: frozenset[str]) -> TrialFacts:
+    folder.secrets = secrets_in(result["config"]) | secrets
     try:
         return _read(folder, trial, result, run)
     finally:
@@ -60,9 +60,11 @@ def _read(folder: Folder, trial: Path, result: Loose, run: str) -> TrialFacts:
     ]
     started = result["started_at"].time or NO_TIME
     timings, logs = _timings(result, steps), _Logs()
+    by_step = {one_line(step["step_name"].text, 60): step["exception_info"] for step in steps}
     for name, place in places.items():
+        own = _raised(folder, by_step[name]) if name in by_step else raised if place == [*places.values()][-1] else None
         _add_logs(
-            logs, folder, trial, place, name or "root", result["agent_execution"]["started_at"].time or started, raised
+            logs, folder, trial, place, name or "root", result["agent_execution"]["started_at"].time or started, own
         )
     reported = _reported(result, steps) or logs.reported
     events = in_order(logs.events or _without_logs(result, reported, started, raised))

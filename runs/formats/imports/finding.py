@@ -36,7 +36,7 @@ def find_items(folder: Folder, path: Path) -> list[Item]:
     found = _Found()
     if path.is_dir():
         _search(folder, path, found)
-    elif path.name == "result.json" and jobs.is_job_or_trial(folder, path.parent):
+    elif path.name == "result.json" and jobs.trials_in(folder, path.parent):
         return list(jobs.items(folder, path.parent))
     else:
         _sort(folder, path, found, is_named=True)
@@ -49,10 +49,9 @@ def find_items(folder: Folder, path: Path) -> list[Item]:
 
 
 def _search(folder: Folder, path: Path, found: _Found) -> None:
-    if jobs.is_job_or_trial(folder, path):
-        found.items += jobs.items(folder, path)
-        return
-    for child in folder.children(path):
+    trials = set(jobs.trials_in(folder, path))
+    found.items += jobs.items(folder, path) if trials else []
+    for child in () if path in trials else (child for child in folder.children(path) if child not in trials):
         if child.is_dir():
             _search(folder, child, found)
         elif child.is_file() and not _PRIVATE.fullmatch(child.name.lower()):

@@ -11,9 +11,13 @@ MAX_SETTINGS = 200
 _SECRET_WORDS = r"key|token(?!s)|secret|passw|auth|credential|cookie|header"
 _SECRET_NAME = re.compile(_SECRET_WORDS, re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"\b([A-Z_]{0,40}(?:KEY|TOKEN|SECRET|PASSWORD)=['\"]?)[^\s'\"\\]{8,}")
+_KNOWN_KEY = re.compile(r"\b(?:sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|hf_|AKIA|AIza)[\w-]{16,}")
+_URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]{0,100}:([^/\s@]{1,200})@")
+# Long, with letters and digits, and neither a path nor a name with hyphens.
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=]{20,}")
 _IN_URL = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S+")
 # Free-form settings are masked unless they are known to be harmless.
-_FREE_FORM = {"env", "kwargs"}
+_FREE_FORM = {"env", "kwargs", "args"}
 _HARMLESS = {"version", "reasoning_effort", "thinking", "parser_name", "model_name", "effort"}
 
 
@@ -25,15 +29,24 @@ def shown_settings(settings: Loose) -> dict[str, str]:
 
 def secrets_in(settings: Loose) -> set[str]:
     """Values that could turn up in logs too."""
-    values = (value.text for names, value in _leaves(settings, ()) if _SECRET_NAME.search(".".join(names)))
-    found = {word for value in values for word in value.split() if len(word) >= 8 and re.search("[a-zA-Z]", word)}
+    values, before = list[str](), ""
+    for names, value in _leaves(settings, ()):
+        is_named = _SECRET_NAME.search(".".join(names)) or (before.startswith("-") and _SECRET_NAME.search(before))
+        looks_so = _KNOWN_KEY.match(value.text) or (
+            not _FREE_FORM.isdisjoint(names) and _RANDOM.fullmatch(value.text[:500])
+        )
+        values += value.text.split() if is_named or looks_so else _URL_PASSWORD.findall(value.text)
+        before = value.text
+    found = {word for word in values if len(word) >= 8 and re.search("[a-zA-Z]", word)}
     return found | {json.dumps(word)[1:-1] for word in found}
 
 
 def without_secrets(text: str, secrets: Iterable[str], guess: bool = False) -> str:
-    """`guess` also masks what is assigned to a variable with a name such as MY_API_KEY."""
+    """`guess` also masks what looks like a key or a password, or is assigned to a name such as MY_API_KEY."""
     text = mask(text, secrets)
-    return _ASSIGNMENT.sub(rf"\1{MASK}", text) if guess else text
+    if not guess:
+        return text
+    return _URL_PASSWORD.sub(f"{MASK}@", _KNOWN_KEY.sub(MASK, _ASSIGNMENT.sub(rf"\1{MASK}", text)))
 
 
 def _leaves(settings: Loose, names: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Loose]]:
@@ -48,4 +61,4 @@ def _shown(names: tuple[str, ...], value: Loose) -> str:
     is_free_text = "env" in names or (bool(value.text) and not _FREE_FORM.isdisjoint(names))
     if (is_free_text and names[-1] not in _HARMLESS) or _SECRET_NAME.search(".".join(names)):
         return MASK
-    return one_line(_IN_URL.sub(MASK, value.shown[:2000]), 200)
+    return one_line(_IN_URL.sub(MASK, without_secrets(value.shown[:2000], (), guess=True)), 200)

@@ -7,6 +7,7 @@ from runs.core.errors import Refused
 from runs.models import Event, Import, ModelCall, Run, Trial
 from runs.services.comments import add_comment
 from runs.services.corrections import override_trial
+from runs.services.imported_runs import remove_import
 from runs.services.importing import Importer
 from runs.services.reruns import Rerun, rerun_trials
 from runs.services.sweeper import sweep
@@ -78,3 +79,31 @@ def test_a_followed_session_is_running_until_it_ends_or_its_follower_is_killed(t
     sweep()
     assert (Run.objects.get().status, Trial.objects.get().status) == ("finished", "unscored")
     assert write(working, result(), working, result(), assistant(used(5, 1))) == ("finished", "unscored", 15)
+
+
+def test_an_older_or_partial_copy_of_a_job_changes_nothing(tmp_path):
+    old = {"result.json": {"n_total_trials": 3}, "a/result.json": harbor_trial("a", {"reward": 1})}
+    tests = {"a/verifier/ctrf.json": {"results": {"tests": [{"name": "t", "status": "passed"}]}}}
+    imported(put(tmp_path / "old", old | {"b/result.json": harbor_trial("b", None, "RateLimitError")}))
+    later = {f"{name}2/result.json": harbor_trial(name, {"reward": 1}, key=f"{name}2") for name in "bc"}
+    [whole] = imported(put(tmp_path / "new", old | tests | later))
+    for path in ("old", "old/a"):
+        [run] = imported(tmp_path / path)
+        assert (run.trials, run.imported.unfinished) == (whole.trials, None) and len(run.trials[0].gates) == 1
+
+
+def test_a_child_that_is_imported_alone_is_never_counted_twice(tmp_path):
+    files = prime_folder()
+    put(tmp_path / "alone", {"kid.jsonl": files["session-artifacts/top/sub-1/kid.jsonl"]})
+    for path in (tmp_path / "alone", put(tmp_path / "all", files), tmp_path / "alone"):
+        imported(path)
+    assert list(Run.objects.values_list("input_tokens", flat=True)) == [350]
+
+
+def test_a_run_that_is_deleted_while_it_is_followed_comes_back_whole(tmp_path):
+    importer = Importer(put(tmp_path, {f"{n}/result.json": harbor_trial(n, {"reward": 1}) for n in "ab"}), "a")
+    list(importer.steps())
+    remove_import(run=Run.objects.get())
+    put(tmp_path, {"a/result.json": harbor_trial("a", {"reward": 0.5})})
+    list(importer.steps())
+    assert Run.objects.get().score_in_words == "1/2 passed"

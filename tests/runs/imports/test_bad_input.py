@@ -62,12 +62,25 @@ def test_any_value_of_any_type_anywhere_is_read(tmp_path, edits):
 def test_secrets_in_settings_are_masked_there_and_wherever_they_turn_up(tmp_path):
     kwargs = {"api_base": f"https://u:{SECRET}@h/", "temperature": 0.5, "max_tokens": 9, "note": "plain words"}
     trial = harbor_trial("t", None, "E")
-    trial["config"]["agent"] |= {"env": {"MY_KEY": SECRET, "PIN": "1234"}, "kwargs": kwargs}
+    trial["config"]["agent"] |= {
+        "env": {"MY_KEY": SECRET, "PIN": "1234", "DB": "pg://u:db-password@h/d"},
+        "kwargs": kwargs,
+    }
+    trial["config"]["agent"]["mcp_servers"] = [{"args": ["--api-key", "server-key-1"]}]
     trial["exception_info"]["exception_message"] = f"Ran with {SECRET} and OTHER_TOKEN=another-one"
-    logs = {"t/agent/trajectory.json": trajectory(step("agent", f"It is {SECRET}.")), "t/exception.txt": SECRET}
+    logs = {
+        "t/agent/trajectory.json": trajectory(step("agent", f"It is {SECRET}.")),
+        "t/exception.txt": "db-password server-key-1 job-wide-1",
+        "COMMENTS.md": SECRET,
+        "config.json": {"env": {"KEY": "job-wide-1"}},
+    }
     [run] = imported(put(tmp_path, {"t/result.json": trial, **logs}))
     stored = run.model_dump_json() + str([*Event.objects.values("data"), *ImportedTrial.objects.values("facts")])
-    assert not [word for word in (SECRET, "another-one", '"1234"', "plain words") if word in stored]
+    assert not [
+        word
+        for word in (SECRET, "another-one", '"1234"', "plain words", "db-password", "server-key", "job-wide")
+        if word in stored
+    ]
     assert (run.imported.settings["agent.kwargs.temperature"], run.imported.settings["agent.kwargs.max_tokens"]) == (
         "0.5",
         "9",

@@ -208,7 +208,7 @@ def test_ouros_parent_rows_already_include_their_subagents(tmp_path):
         )
         database.execute("CREATE TABLE run_steps (run_id, step_index, tool_calls_json, observations)")
         rows = [
-            ("kid", "top", "hermes", "subagent:research", "success", at(1), at(2), "Read.", 40, 4, 0.25),
+            ("kid", "top", "hermes", "subagent:research", "success", at(1), at(2), "Read.", 40, 4, None),
             ("top", None, "hermes", "heartbeat", "error", at(0), "", "Tick.", 100, 10, 1),
             ("early", "still going", "hermes", "subagent:x", "success", at(5), at(6), "", 9, 9, None),
         ]
@@ -222,3 +222,22 @@ def test_ouros_parent_rows_already_include_their_subagents(tmp_path):
 def test_a_file_of_no_known_kind_is_refused_with_the_kinds(tmp_path):
     with pytest.raises(BadInput, match=r"found nothing to import.*Harbor job"):
         imported(put(tmp_path, {"notes.jsonl": [{"type": "note"}, message("a", "b")], "x.json": {"steps": 1}}))
+
+
+def test_things_that_only_look_alike_stay_apart_and_nothing_beside_a_trial_is_dropped(tmp_path):
+    def set_up(name):
+        config = {"job_id": "other", "agent": {"name": "worker", "kwargs": {"template": name}}}
+        return harbor_trial("t", {"reward": 1}, key=name, config=config)
+
+    files = {f"job/{name}/result.json": set_up(name) for name in "ab"} | {
+        "t/result.json": harbor_trial("t", {"reward": 1})
+    }
+    files |= {f"{name}.json": trajectory(step("agent", "Hi."), step("agent", name), session_id=None) for name in "ab"}
+    assert len(imported(put(tmp_path, files | {"cache.db": "SQLite format 3\0 cut"}))) == 5
+
+
+def test_a_claude_code_fork_repeats_no_call_and_a_call_lasts_until_its_last_line(tmp_path):
+    lines = claude_lines()
+    lines[-1]["timestamp"] = at(9)
+    [run] = imported(put(tmp_path, {"s.jsonl": lines, "t.jsonl": [line | {"sessionId": "t"} for line in lines]}))
+    assert (run.usage.input, run.trials[0].sessions[0].model_seconds) == (100, 8)

@@ -30,7 +30,8 @@ def trace_of(trial):
 def figures(run):
     sessions = [[(s.name, s.outcome, s.tool_calls, s.usage, s.replied) for s in t.sessions] for t in run.trials]
     trials = [(t.task, t.status, t.reward, t.usage, t.usage_is_lower_bound, t.gates, t.findings) for t in run.trials]
-    return run.usage, run.passed, run.failed, run.errors, run.unscored, trials, sessions
+    details = [t.imported.model_dump(include={"rewards", "exception", "timings"}) for t in run.trials]
+    return details, run.usage, run.passed, run.failed, run.errors, run.unscored, trials, sessions
 
 
 def assert_reads_back(run, tmp_path):
