@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runs.core.errors import BadInput
-from runs.core.imports import ImportedGate
+from runs.core.imports import ImportedGate, TrialDetails
 from runs.core.traces import Trace
 from runs.formats.atif.writing import ExportedTrial, as_atif
 from runs.formats.exports import FORMATS

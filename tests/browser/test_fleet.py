@@ -4,7 +4,8 @@ from tests.support.files import write
 from tests.support.waiting import until
 from workers.scripted import Step
 
-SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "10m"\n[heartbeat]\ncron = "0 0 29 2 *"\n[dream]\nenabled = false'
+SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "10m"\n'
+SETTINGS += '[heartbeat]\ncron = "0 0 29 2 *"\n[dream]\nenabled = false'
 
 
 def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(page, screenshot, tackroom):

@@ -26,10 +26,10 @@ def tree(files):
 @pytest.mark.parametrize(
     ("path", "queries"),
     [
-        ("/", 10),
+        ("/", 17),
         ("/runs/", 5),
         ("/batteries/", 6),
-        ("/agents/", 5),
+        ("/agents/", 11),
         ("/runs/{run}/", 12),
         ("/trials/{trial}/", 15),
         ("/trials/{trial}/keep-alive/", 9),

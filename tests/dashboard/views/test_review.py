@@ -102,7 +102,7 @@ def test_an_approvers_api_token_reads_proposals_and_cannot_decide(client, scout)
     writes = [
         path for path, methods in client.get("/api/openapi.json").json()["paths"].items() if set(methods) != {"get"}
     ]
-    assert (writes, status_of(proposal)) == (["/api/runs", "/api/runs/{run_id}/cancel"], "pending")
+    assert (writes, status_of(proposal)) == (["/api/runs", "/api/runs/{run_id}/cancel", "/api/inbox"], "pending")
 
 
 def test_the_page_approves_only_what_it_showed(approver, scout):

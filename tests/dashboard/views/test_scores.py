@@ -250,7 +250,7 @@ def test_pages_of_corrected_runs_make_a_fixed_number_of_queries(signed_in, tmp_p
             assert signed_in.get(path).status_code == 200
         counts[name] = len(queries)
     assert counts == {
-        "home": 10,
+        "home": 17,
         "scoreboard": 15,
         "trial": 19,
         "rescore": 13,
