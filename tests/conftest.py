@@ -124,10 +124,21 @@ def world(db, tmp_path, monkeypatch):
     return World(tmp_path, monkeypatch)
 
 
+@pytest.fixture(scope="session")
+def migrated(tmp_path_factory):
+    with fresh_database(os.environ.get("TACKROOM_DATABASE_URL")) as database_url, Endpoint() as endpoint:
+        installation = Installation(tmp_path_factory.mktemp("migrated"), endpoint, database_url)
+        installation.json("runs")
+        (installation.home / "secret-key").unlink()
+        yield installation
+
+
 @pytest.fixture
-def tackroom(best_tier, endpoint, tmp_path):
+def tackroom(best_tier, endpoint, tmp_path, migrated, python):
     """A new installation, used through its command as a person would."""
-    with fresh_database(os.environ.get("TACKROOM_DATABASE_URL")) as database_url:
+    like = migrated.environment["TACKROOM_DATABASE_URL"]
+    with fresh_database(os.environ.get("TACKROOM_DATABASE_URL"), like) as database_url:
         installation = Installation(tmp_path, endpoint, database_url)
+        installation.start_from(migrated, python)
         yield installation
         installation.end_processes()

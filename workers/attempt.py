@@ -1,7 +1,9 @@
 """One attempt at one task, from fixture to verdict. It knows nothing of the database."""
 
 import asyncio
+import errno
 import logging
+import shutil
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -32,6 +34,7 @@ from workers.sandbox.policy import Policy
 from workers.sandbox.workspace import WorkspaceTooLarge, capture_what_fits
 from workers.workbench import Workbench, lay_out
 
+MIN_FREE_BYTES = 2**20
 logger = logging.getLogger(__name__)
 
 
@@ -66,6 +69,12 @@ class Attempt:
             elif isinstance(error, PassingFault):
                 result.follow_up = "retry-if-ever-reached" if isinstance(error, Unreachable) else "retry"
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                result.status, result.reason = (
+                    "error",
+                    self._disk_is_full(error.filename or "its data or temporary folder"),
+                )
+                return result
             logger.exception("The attempt at task %s broke down", self.assignment.task.id)
             result.status, result.follow_up = "error", "retry"
             result.reason = f"Worker {self.access.worker} failed: {type(error).__name__}: {error}"
@@ -98,6 +107,7 @@ class Attempt:
                 await self._store_workspace(policy)
             raise
         result.limit = ending.limit
+        self._require_room(area)
         workspace = await self._store_workspace(policy)
         if not task.gates:
             result.status = "unscored"
@@ -106,10 +116,23 @@ class Attempt:
         # The gates' copy has the path that the agent's workspace had, in case the agent wrote it into a file.
         result.gates = await Grading(task, self.store, policy, start, workspace, self._trace).all_gates()
         result.status, result.reason = judge(result.gates)
+        self._require_room(area)
         if result.status == "fail" and ending.doubt:
             raise ending.doubt
         if result.status == "fail" and ending.remark:
             result.reason = f"{ending.remark} {result.reason}"
+
+    def _require_room(self, area: Path) -> None:
+        """On a full disk the agent's writes and the gates' fail, which must not be taken for the agent's doing."""
+        if (
+            self.result.status != "pass"
+            and self.result.limit != "disk"
+            and shutil.disk_usage(area).free < MIN_FREE_BYTES
+        ):
+            raise AttemptError(self._disk_is_full(self.bench.work_folder))
+
+    def _disk_is_full(self, place: object) -> str:
+        return f"The disk of worker {self.access.worker} is full, at {place}. Free some space, and retry the errors."
 
     async def _grade_again(self, area: Path, regrading: Regrading) -> None:
         task, result = self.assignment.task, self.result

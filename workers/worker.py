@@ -8,15 +8,18 @@ import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from django.conf import settings
 
 from runs.core.errors import RunFault
-from runs.core.text import mask
+from runs.core.text import count, mask
+from runs.core.values import show_duration
 from runs.models import Worker
 from runs.queries.workers import has_work, waiting_instructions
 from runs.services.attempts import LEASE, claim_attempt, renew_leases, still_wanted
 from runs.services.broker import RUN_ATTEMPT, celery_app
+from runs.services.dispatch import WAKE_SLOTS
 from runs.services.fleet.waking import Waker
 from runs.services.workers import remove_worker, report_alive, retire_if_idle, set_stopping
 from workers.database import OUTAGES, in_database, using_database
@@ -41,21 +44,22 @@ class _Masking(logging.Formatter):
 
 
 class WorkerProcess:
-    def __init__(self, slots: int, on_demand: bool, sandboxed: bool = True) -> None:
+    def __init__(self, slots: int, on_demand: bool, sandboxed: bool = True, drain_seconds: float = 0) -> None:
         self.access = access = local_access()
         usable = {name: endpoint.url for name, endpoint in access.endpoints.items() if not access.lacks_key(name)}
         self.row = Worker(name=access.worker, queue=f"worker-{uuid.uuid4().hex}", slots=slots, endpoints=usable)
         self.row.on_demand, self.row.profile = on_demand, profile_of(access)
         # A worker that a command started for one run must not set the whole fleet going.
         self._waker = None if on_demand else Waker(sandboxed=sandboxed)
-        self.stopped = threading.Event()
+        # Once it is stopped it takes no more work. Once it is hurried it no longer waits for the work that it has.
+        self.stopped, self.hurried, self._drain_seconds = threading.Event(), threading.Event(), drain_seconds
         self._running: set[Supervisor] = set()
         self._renewed_at = self._busy_at = time.monotonic()
 
     def run(self, on_ready: Callable[[Worker], None]) -> None:
         """Returns once the worker has stopped and handed back its attempts. Celery's threads are then still alive."""
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: self.stopped.set())
+            signal.signal(number, lambda *_: (self.hurried if self.stopped.is_set() else self.stopped).set())
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_Masking(handler.formatter or logging.Formatter(), self.access.secrets))
         with work_folder() as folder:
@@ -70,6 +74,7 @@ class WorkerProcess:
             try:
                 while consumer.is_alive() and not self.stopped.wait(LOOK_SECONDS):
                     self._keep()
+                self._drain()
             finally:
                 self._hand_back()
 
@@ -81,7 +86,9 @@ class WorkerProcess:
 
         app.task(name=RUN_ATTEMPT, lazy=False)(run_attempt)
         quiet = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-        controller = app.WorkController(pool="threads", concurrency=self.row.slots, queues=[self.row.queue], **quiet)
+        controller = app.WorkController(
+            pool="threads", concurrency=self.row.slots + WAKE_SLOTS, queues=[self.row.queue], **quiet
+        )
         thread = threading.Thread(target=controller.start, name="celery", daemon=True)
         thread.start()
         return thread
@@ -123,13 +130,23 @@ class WorkerProcess:
                 supervisor.instruct(instruction)
         if running or not self.row.on_demand or has_work(self.row.profile):
             self._busy_at = now
-        elif now - self._busy_at > IDLE_SECONDS and retire_if_idle(worker=self.row):
+        elif not self.stopped.is_set() and now - self._busy_at > IDLE_SECONDS and retire_if_idle(worker=self.row):
             self.stopped.set()
+
+    def _drain(self) -> None:
+        self.stopped.set()
+        self.row.stopping = True
+        with suppress(*OUTAGES):
+            using_database(partial(set_stopping, worker=self.row, stopping=True))
+        if self._running and not self.hurried.is_set():
+            waits = f"{count(len(self._running), 'trial')} may take {show_duration(self._drain_seconds)} to end"
+            logger.warning("Stopping. %s, and a second signal hands them back at once.", waits)
+        give_up_at = time.monotonic() + self._drain_seconds
+        while self._running and time.monotonic() < give_up_at and not self.hurried.wait(LOOK_SECONDS):
+            self._keep()
 
     def _hand_back(self) -> None:
         self.stopped.set()
-        with suppress(*OUTAGES):
-            set_stopping(worker=self.row, stopping=True)
         give_up_at = time.monotonic() + HAND_BACK_SECONDS
         while self._running and time.monotonic() < give_up_at:
             for supervisor in self._running.copy():

@@ -81,6 +81,9 @@ class Companion:
             if self._process.poll() is not None:
                 self._process = self._start()
 
-    def stop(self) -> None:
+    def stop(self, drains: bool = False) -> None:
         self._stopping.set()
+        if drains:
+            self._process.terminate()
+            self._process.wait()
         self._process.communicate()

@@ -8,7 +8,9 @@ import typer
 from dashboard.cli import output
 from dashboard.cli.batteries import NoSandbox
 from dashboard.cli.startup import open_data_folder, switch_to_demo
+from runs.core.limits import LimitChoices
 from runs.core.text import count
+from runs.formats.toml import validate
 
 DEFAULT_SLOTS = 16
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
@@ -49,10 +51,14 @@ def up(
 def worker(
     slots: Slots = DEFAULT_SLOTS,
     no_sandbox: NoSandbox = False,
+    drain: Annotated[str, typer.Option(help="How long its trials may take to end once it is told to stop.")] = "20s",
     on_demand: Hidden = False,
     until_input_ends: Hidden = False,
 ) -> None:
-    """Run trials and wake agents until stopped. Trials that are unfinished then go back in the queue."""
+    """Run trials and wake agents until stopped. Trials that do not end in time go back in the queue."""
+    drain_seconds = validate(LimitChoices, {"timeout": drain}, "--drain").timeout or 0
+    # A worker that freezes in a transaction would otherwise hold its run's lock against all the others.
+    os.environ.setdefault("PGOPTIONS", "-c idle_in_transaction_session_timeout=10s")
     open_data_folder()
     from runs.models import Worker
     from workers.worker import WorkerProcess
@@ -63,9 +69,10 @@ def worker(
 
     def stop_when_input_ends() -> None:
         os.read(sys.stdin.fileno(), 1)
+        process.hurried.set()
         process.stopped.set()
 
-    process = WorkerProcess(slots, on_demand, sandboxed=not no_sandbox)
+    process = WorkerProcess(slots, on_demand, sandboxed=not no_sandbox, drain_seconds=drain_seconds)
     if until_input_ends:
         threading.Thread(target=stop_when_input_ends, daemon=True).start()
     process.run(announce)

@@ -57,7 +57,7 @@ class World:
     def __init__(self, folder, monkeypatch):
         self.folder, self.now = folder, datetime(2026, 3, 2, 8, 0, 1, tzinfo=UTC)
         monkeypatch.setattr(timezone, "now", lambda: self.now)
-        self.worker = live_worker(slots=0)
+        self.worker = live_worker(slots=0, stopping=True)
 
     def agent(self, name="scout", settings="", files=None):
         folder = write(

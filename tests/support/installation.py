@@ -1,6 +1,8 @@
 import json
 import os
 import re
+import shutil
+import signal
 import subprocess
 import sys
 import uuid
@@ -18,14 +20,14 @@ COMMAND = str(Path(sys.executable).with_name("tackroom"))
 
 
 @contextmanager
-def fresh_database(server_url):
-    """An empty database on the PostgreSQL server, or "" for the embedded one."""
+def fresh_database(server_url, like=""):
+    """A new database on the PostgreSQL server, or "" for the embedded one. `like` is the URL of one to copy."""
     if not server_url:
         yield ""
         return
     name = f"test_{uuid.uuid4().hex}"
     with psycopg.connect(server_url, autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name}")
+        server.execute(f"CREATE DATABASE {name} TEMPLATE {urlsplit(like).path[1:] or 'template1'}")
         try:
             yield urlsplit(server_url)._replace(path=f"/{name}").geturl()
         finally:
@@ -42,6 +44,11 @@ class Installation:
             "OPENAI_BASE_URL": endpoint.url,
         }
         self._started = []
+
+    def start_from(self, other, python):
+        """Migrating and building the agents' Python take seconds, so they are copied."""
+        shutil.copytree(other.home, self.home)
+        shutil.copytree(python, self.home / "pythons" / python.name, symlinks=True, copy_function=os.link)
 
     def battery(self, text, files=None):
         return str(write(self.folder / "battery", {"battery.toml": text, **(files or {})}))
@@ -88,7 +95,9 @@ class Installation:
     def end_processes(self):
         for process in self.processes():
             with suppress(psutil.NoSuchProcess):
+                # The second tells a worker not to wait for its trials.
                 process.terminate()
+                process.send_signal(signal.SIGINT)
         until(lambda: not self.processes())
         for process in self._started:
             process.wait()

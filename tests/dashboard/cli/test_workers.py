@@ -45,12 +45,22 @@ def test_cancelling_ends_every_process_and_keeps_what_was_used(tackroom, tier, m
     assert cancelled["trials"][0]["sessions"][0]["outcome"] == "cancelled"
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
-def test_a_lost_workers_processes_die_and_its_trial_gets_a_clean_new_attempt(tackroom, marker, stop):
-    worker, _ = tackroom.start("worker", wait_for="is ready")
+def test_a_stopping_worker_finishes_its_trial_and_takes_no_other(tackroom):
+    worker, _ = tackroom.start("worker", "--drain", "10m", wait_for="is ready")
+    tackroom.endpoint.script("", WRITE_DONE)
+    tackroom.endpoint.upcoming.append(
+        lambda _: worker.terminate() or (until(lambda: "Stopping" in worker.log.read_text()) and None)
+    )
+    tackroom.run(tackroom.battery(task("a") + task("b")), "--parallel", 1, "--detach")
+    assert worker.wait() == 0
+    assert [(t["status"], t["attempts"]) for t in tackroom.json("show", 1)["trials"]] == [("pass", 1), ("queued", 0)]
+
+
+def test_a_trial_that_outlasts_the_drain_loses_its_processes_and_gets_a_clean_new_attempt(tackroom, marker):
+    worker, _ = tackroom.start("worker", "--drain", "0.1s", wait_for="is ready")
     run = tackroom.run(hang_once(tackroom, marker), "--detach")
     until(lambda: running(marker) and tackroom.json("show", run["id"])["usage"]["input"])
-    worker.send_signal(stop)
+    worker.terminate()
     until(lambda: not running(marker))
     run = tackroom.json("attach", run["id"])
     assert (run["passed"], run["trials"][0]["attempts"]) == (1, 2)

@@ -4,11 +4,15 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from runs.core.attempts import AttemptResult
 from runs.models import Attempt, Worker
+from runs.services.attempts import finish_attempt
 from runs.services.broker import celery_app
+from runs.services.fleet.waking import Waker, wake_now
+from runs.services.launch import cancel_run
 from runs.services.sweeper import sweep
 from runs.services.workers import remove_worker, retire_if_idle
-from tests.support.records import launch, live_worker
+from tests.support.records import claim_next, launch, live_worker
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +68,17 @@ def test_a_worker_does_not_retire_while_work_waits_for_it(tmp_path):
     launch(tmp_path, profile="mine")
     assert not retire_if_idle(worker=worker)
     assert not Worker.objects.get().stopping
+
+
+def test_a_large_run_starves_neither_a_small_one_nor_a_heartbeat(tmp_path, world):
+    worker, large = live_worker(slots=2), launch(tmp_path / "large", "abcdef", parallel=6)
+    first, _ = claim_next(worker), claim_next(worker)
+    small, tick = launch(tmp_path / "small"), wake_now(agent=world.agent(), kind="tick", waker=Waker()).run
+
+    def offered():
+        return list(Attempt.objects.filter(state="queued", worker=worker).values_list("trial__run", flat=True))
+
+    assert offered() == [tick.pk]
+    cancel_run(run_id=tick.pk, by="ada")
+    finish_attempt(claim=first, result=AttemptResult("pass"))
+    assert offered() == [small.pk] != [large.pk]
