@@ -1,0 +1,41 @@
+"""Inspect, by its own commands."""
+
+import json
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.environments import SCRIPTS, Peers, peer_environment
+from benchmarks.speed.errors import require
+from benchmarks.speed.model import prompt
+from benchmarks.speed.ours import AT_ONCE
+from benchmarks.speed.processes import Finished, finish
+
+NAME = "Inspect 0.3.299"
+_REQUIREMENTS = ("inspect-ai==0.3.299", "openai==3.76.1")
+
+
+class Inspect:
+    def __init__(self, bench: Bench, peers: Peers) -> None:
+        self._bench, self._peers = bench, peers
+        self._bin = peers.python("inspect", _REQUIREMENTS)
+        self._environment = peer_environment(bench.folder, LOCAL_BASE_URL=bench.model.url, LOCAL_API_KEY="unused")
+
+    def run(self, trials: int, steps: int, logs: Path | None = None) -> Finished:
+        """Checks that every sample took its steps and was scored as correct."""
+        folder = self._bench.folder
+        logs = logs or Path(tempfile.mkdtemp(dir=folder))
+        # It finds a task's file only by a relative path.
+        (folder / "task.py").write_bytes((SCRIPTS / "inspect_task.py").read_bytes())
+        task = ["task.py", "-T", f"prompt={prompt(steps)}", "-T", f"samples={trials}"]
+        options = ["--model", "openai-api/local/instant", "--max-samples", str(AT_ONCE), "--log-dir", str(logs)]
+        with self._bench.model.expecting(trials * steps):
+            finished = finish([self._bin / "inspect", "eval", *task, *options], self._environment, folder)
+        require("Inspect's correct samples", self._correct(logs), trials)
+        return finished
+
+    def _correct(self, logs: Path) -> int:
+        (log,) = logs.glob("*.eval")
+        dump = finish([self._bin / "inspect", "log", "dump", "--header-only", log], self._environment, logs)
+        (score,) = json.loads(dump.output)["results"]["scores"]
+        return round(float(score["metrics"]["accuracy"]["value"] * score["scored_samples"]))

@@ -1,0 +1,92 @@
+"""A Tackroom installation, used as a person uses it: by its commands and its API."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from benchmarks.speed.bench import Bench
+from benchmarks.speed.errors import require
+from benchmarks.speed.model import prompt
+from benchmarks.speed.processes import Command, Started, finish, free_port, plain_environment, running
+from benchmarks.speed.web import get_json
+from runs.core.events import Event
+from runs.core.reports import RunReport
+
+AT_ONCE = 10
+BATTERY, MODEL = "trivial-steps", "openai/instant"
+_TACKROOM = (sys.executable, "-P", "-m", "dashboard.cli")
+_CHECKOUT = Path(__file__).parents[2]
+
+
+class Tackroom:
+    def __init__(self, bench: Bench) -> None:
+        self._folder, self._model, self.port = bench.folder, bench.model, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.environment = plain_environment(
+            PYTHONPATH=_CHECKOUT,
+            TACKROOM_HOME=bench.folder / "tackroom",
+            OPENAI_BASE_URL=bench.model.url,
+            # With a key, every event is searched for it, as in real use.
+            OPENAI_API_KEY="not-a-real-key-0123456789",
+        )
+
+    @contextmanager
+    def starting(self, *options: str | int) -> Iterator[Started]:
+        with running([*_TACKROOM, "up", "--port", self.port, *options], self.environment, self._folder) as server:
+            yield server
+
+    @contextmanager
+    def up(self, *options: str | int) -> Iterator[Started]:
+        """The server and its worker, both ready."""
+        with self.starting(*options) as server:
+            server.until(lambda: all(word in server.said() for word in ("Sign in", "is ready")), "server and worker")
+            yield server
+
+    def battery(self, steps: int, tasks: int = 1, then_waits: bool = False) -> Path:
+        """The last step writes the file that the gate looks for. With no steps, it looks at the trace."""
+        gate = {"name": "result", "file": "result.txt"} if steps else {"name": "alone", "trace": {"max_children": 0}}
+        task = {"prompt": prompt(steps, then_waits), "max_turns": 10**5, "max_tokens": 10**9, "gate": [gate]}
+        listed = [{"id": f"task-{number:04}", **task} for number in range(1, tasks + 1)]
+        (folder := self._folder / BATTERY).mkdir(exist_ok=True)
+        (folder / "battery.toml").write_text(tomli_w.dumps({"task": listed}))
+        return folder
+
+    def run_command(self, battery: Path, trials: int, *options: str | int, at_once: int = AT_ONCE) -> Command:
+        return [*_TACKROOM, "run", battery, "--model", MODEL, "--trials", trials, "--parallel", at_once, *options]
+
+    def run(self, trials: int, steps: int, *options: str | int, tasks: int = 1) -> RunReport:
+        """Checks that every trial took its steps in a sandbox, recorded them and passed."""
+        command = self.run_command(self.battery(steps, tasks), trials // tasks, "--json", *options)
+        with self._model.expecting(trials * steps):
+            report = RunReport.model_validate_json(finish(command, self.environment, self._folder).output)
+        check_run(report, trials, steps)
+        return report
+
+    def call(self, *arguments: str) -> Any:
+        return json.loads(finish([*_TACKROOM, *arguments, "--json"], self.environment, self._folder).output)
+
+    def api(self, path: str) -> Any:
+        return get_json(f"{self.url}/api/{path}", self.token)
+
+    def events(self, trial: int) -> list[Event]:
+        found: list[Event] = []
+        while page := self.api(f"trials/{trial}/events?after={found[-1].number if found else 0}"):
+            found += (Event.model_validate_json(json.dumps(event)) for event in page)
+        return found
+
+    @cached_property
+    def token(self) -> str:
+        return str(self.call("token", "add", "benchmark")["token"])
+
+
+def check_run(report: RunReport, trials: int, steps: int) -> None:
+    sessions = [session for trial in report.trials for session in trial.sessions]
+    require("Our trials that passed", report.passed, trials)
+    require("Our recorded tool calls", sum(session.tool_calls for session in sessions), trials * steps)
+    require("Our sandbox being on", report.sandboxed, True)
