@@ -14,7 +14,8 @@ from runs.formats.staging import Staging
 from runs.models import Attempt, BatteryVersion, Instruction, Run, Session
 from runs.services import ledger
 from runs.services.batteries import add_tasks
-from runs.services.launch import Launch, Setup, choose_setup, start_run
+from runs.services.dispatch import offer_work
+from runs.services.launch import Launch, Setup, choose_setup, create_run
 from runs.services.storage import FileStore
 
 DEFAULT_IDLE_SECONDS = 60 * 60
@@ -40,14 +41,22 @@ def launch_session(
 
 
 def start_alone(task: Task, setup: Setup, launch: Launch) -> Run:
-    """A run of one task that belongs to no battery."""
+    run = queue_alone(task, setup, launch)
+    offer_work()
+    return run
+
+
+def queue_alone(task: Task, setup: Setup, launch: Launch) -> Run:
+    """A run of one task that belongs to no battery. Offer it once it has been committed."""
     with transaction.atomic():
         digest = Battery(name="session", tasks=(task,)).digest()
         facts = {"task_count": 1, "description": "Refine" if task.refines else (task.wake or "").capitalize()}
         version, is_new = BatteryVersion.objects.get_or_create(digest=digest, defaults=facts)
         if is_new:
             add_tasks(version, [task])
-    return start_run(version, list(version.tasks.all()), setup, launch)
+        run = create_run(version, list(version.tasks.all()), setup, launch)
+        ledger.release(run)
+    return run
 
 
 def instruct(*, session: Session, action: Action, author: str, text: str = "") -> Instruction:

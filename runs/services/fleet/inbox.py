@@ -10,6 +10,7 @@ from django.utils import timezone
 from runs.core.errors import Refused
 from runs.core.text import one_line
 from runs.models import Agent, Letter, Wake
+from runs.services.dispatch import offer_work
 from runs.services.fleet.lives import living
 from runs.services.fleet.waking import Waker, start_next
 from runs.services.revisions import require_folder
@@ -38,6 +39,7 @@ def send_direct(*, agent: Agent, text: str, author: str, waker: Waker, key: str 
         _require_room(agent)
         letter, _ = agent.letters.get_or_create(delivery_key=_digest("direct", key or uuid.uuid4().hex), defaults=facts)
         start_next(life, waker)
+    offer_work()
     letter.refresh_from_db()
     return letter
 

@@ -16,6 +16,7 @@ from runs.core.schedule import Heartbeat
 from runs.models import Agent, Letter, Life, Wake
 from runs.queries.budgets import why_paused
 from runs.services.agents import scan_agent
+from runs.services.dispatch import offer_work
 from runs.services.fleet.lives import add_wake, living, skip_slots
 from runs.services.fleet.waking import Waker, start_next
 
@@ -74,6 +75,7 @@ def _take_turn(agent: Agent, stamp: str, waker: Waker) -> None:
             setattr(life, f"next_{kind}_at", due)
         life.schedule_digest = digest
         start_next(life, waker)
+    offer_work()
 
 
 def _note_slots(

@@ -20,10 +20,11 @@ from runs.queries.briefings import briefing
 from runs.queries.budgets import spent_today, why_paused
 from runs.queries.dreams import dream_briefing, fading_memories, figures_since, last_dream, sessions_since
 from runs.services.agents import scan_agent
+from runs.services.dispatch import offer_work
 from runs.services.fleet.lives import add_wake, count_error, living
 from runs.services.launch import Launch, models_of, setup_for
 from runs.services.review import apply_policies
-from runs.services.sessions import instruct, start_alone
+from runs.services.sessions import instruct, queue_alone
 
 LETTERS_AT_ONCE, CHARACTERS_AT_ONCE = 50, 40_000
 # A slot at the very end of the active hours may start this late.
@@ -50,6 +51,7 @@ def wake_now(*, agent: Agent, kind: WakeKind, waker: Waker) -> Wake:
             raise Refused(f"{agent.name} was not woken. {paused}")
         wake = add_wake(life, kind)
         _start(life, wake, revision, [], waker)
+    offer_work()
     return wake
 
 
@@ -165,7 +167,7 @@ def _start(life: Life, wake: Wake, revision: Revision, letters: Sequence[Letter]
         prompt = briefing(wake, revision, letters)
     facts = {"fixture": life.workspace or None, "hosts": settings.hosts, "secrets": settings.secrets, "wake": kind}
     task = Task.model_validate({"id": agent.name, "prompts": [prompt], "gates": ()} | facts | _limits(life, settings))
-    wake.run, wake.state = start_alone(task, setup, launch), Wake.State.RUNNING
+    wake.run, wake.state = queue_alone(task, setup, launch), Wake.State.RUNNING
     wake.save()
     Letter.objects.filter(pk__in=[letter.pk for letter in letters]).update(wake=wake)
 

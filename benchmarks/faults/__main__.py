@@ -1,0 +1,129 @@
+"""Runs trials while workers, servers and the model fail, and checks that nothing was lost or made up."""
+
+import argparse
+import os
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+
+from benchmarks.faults.crew import SLOTS, Crew
+from benchmarks.faults.servers import Postgres, Redis
+from benchmarks.faults.work import TASKS, TIMEOUT_SECONDS, UnreliableModel, write_battery
+from dashboard.cli.startup import open_data_folder
+
+WORKERS = 3
+TRIALS_FOR_EACH_ROUND = 100
+# More would mean that faults are survived by giving up.
+MOST_ERRORS = 0.05
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__)
+    parser.add_argument("stack", choices=["sqlite", "postgresql"], help="The second starts PostgreSQL and Redis.")
+    parser.add_argument("--trials", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=1, help="Fixes the faults and their order, but not their timing.")
+    parser.add_argument("--without-owner-check", action="store_true", help="The run must then fail.")
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))
+        model = stack.enter_context(UnreliableModel(options.seed))
+        servers = _servers(folder, stack) if options.stack == "postgresql" else None
+        _install(folder, model, servers)
+        crew = Crew(folder / "workers.log", checks_owner=not options.without_owner_check)
+        stack.callback(crew.dismiss)
+        problems = list(_try(folder, model, servers, crew, options))
+        problems += _leftovers(folder)
+        print("\n".join(problems[:20] + [crew.log.read_text()[-6000:]] * bool(problems)) or "Nothing was lost.")
+    sys.exit(bool(problems))
+
+
+def _servers(folder: Path, stack: ExitStack) -> tuple[Postgres, Redis]:
+    folder.chmod(0o755)
+    stack.callback((postgres := Postgres(folder / "postgres")).crash)
+    stack.callback((redis := Redis(folder)).crash)
+    return postgres, redis
+
+
+def _install(folder: Path, model: UnreliableModel, servers: tuple[Postgres, Redis] | None) -> None:
+    for name in ("home", "scratch", "agent"):
+        (folder / name).mkdir()
+    endpoint = f'[endpoints.model]\nurl = "{model.url}"\ntimeout = {TIMEOUT_SECONDS}\nmax_in_flight = {2 * SLOTS}'
+    (folder / "home/tackroom.toml").write_text(endpoint)
+    (folder / "agent/SOUL.md").write_text("You are in the first version.\n")
+    database, broker = (server.url for server in servers) if servers else ("", "")
+    places = {"TACKROOM_HOME": folder / "home", "TMPDIR": folder / "scratch", "TACKROOM_STORAGE_URL": ""}
+    os.environ.update(
+        {name: str(value) for name, value in places.items()}, TACKROOM_DATABASE_URL=database, TACKROOM_REDIS_URL=broker
+    )
+    open_data_folder()
+
+
+def _try(
+    folder: Path,
+    model: UnreliableModel,
+    servers: tuple[Postgres, Redis] | None,
+    crew: Crew,
+    options: argparse.Namespace,
+) -> Iterator[str]:
+    from django.db import connections
+
+    from benchmarks.faults.storm import Storm
+    from benchmarks.faults.witness import Witness
+    from runs.formats.battery import read_battery
+    from runs.models import Attempt, Run
+    from runs.services.agents import add_agent
+    from runs.services.launch import Launch, launch_run
+
+    def launch(trials: int) -> Run:
+        return launch_run(
+            battery=battery, launch=Launch("faults", "model/test", trials=trials, parallel=WORKERS * SLOTS)
+        )
+
+    battery, agent = (
+        read_battery(write_battery(folder / "battery")),
+        add_agent(folder=folder / "agent", author="faults").agent,
+    )
+    for _ in range(WORKERS):
+        crew.hire()
+    calm, witness, chance, began = launch(1), Witness(), random.Random(options.seed), time.monotonic()
+    while Run.objects.get(pk=calm.pk).is_open and crew.alive() and time.monotonic() < began + 180:
+        time.sleep(0.1)
+    model.is_calm, run = False, launch(max(1, options.trials // TASKS))
+    storm = Storm(run, agent, crew, witness, chance, servers)
+    storm.rage(rounds=max(1, options.trials // TRIALS_FOR_EACH_ROUND), seconds=240 + options.trials)
+    survivors = len(crew.alive())
+    crew.dismiss()
+    attempts = Counter(Attempt.objects.filter(trial__run=run).values_list("state", flat=True))
+    seconds = time.monotonic() - began
+    print(f"{run.trial_count} trials in {seconds:.0f} s: {run.score_in_words}. Attempts: {dict(attempts)}.")
+    print(f"Faults: {dict(storm.done)}. The model's: {dict(model.faults)}.")
+    yield from witness.problems(run, calm, agent)
+    failures = {
+        "The run did not end.": run.is_open,
+        "Some faults never happened.": "faults that found no work to hit" in storm.done,
+        "No attempt was lost, so the faults hit nothing.": not attempts["retried"],
+        f"More than {MOST_ERRORS:.0%} of the trials ended in error.": run.errors > MOST_ERRORS * run.trial_count,
+        "A worker died that nobody had killed.": survivors != WORKERS,
+    }
+    yield from (words for words, holds in failures.items() if holds)
+    connections.close_all()
+
+
+def _leftovers(folder: Path) -> list[str]:
+    """Sandboxed processes are known by their Python, which is in this run's data folder."""
+    marked = [each.info for each in psutil.process_iter(["environ", "cmdline"]) if each.pid != os.getpid()]
+    processes = [info["cmdline"] for info in marked if str(folder / "home/pythons") in str(info)]
+    return [f"A process is left: {each}" for each in processes] + [
+        f"{path} is left." for path in (folder / "scratch").iterdir()
+    ]
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""The faults themselves. Each waits until the run has got a certain way, so that it hits work in progress."""
+
+import os
+import random
+import signal
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection
+
+from benchmarks.faults.crew import Crew
+from benchmarks.faults.servers import Postgres, Redis
+from benchmarks.faults.witness import Witness
+from runs.models import Agent, Attempt, Run, Worker
+from runs.services.attempts import LEASE
+from runs.services.broker import wake
+from runs.services.proposals import propose_from_folder
+from runs.services.review import approve_proposal
+
+OUTAGES = (DatabaseError, InterfaceError)
+LOOK_SECONDS = 0.25
+
+
+@dataclass
+class Storm:
+    run: Run
+    agent: Agent
+    crew: Crew
+    witness: Witness
+    chance: random.Random
+    servers: tuple[Postgres, Redis] | None
+    done: Counter[str] = field(default_factory=Counter)
+    _frozen: dict[subprocess.Popen[bytes], tuple[list[int], float]] = field(default_factory=dict)
+
+    def rage(self, rounds: int, seconds: float) -> None:
+        """Returns when the run has ended and every worker has thawed, or when the time is up."""
+        plan, give_up_at = self._plan(rounds), time.monotonic() + seconds
+        while (self.run.is_open or self._frozen) and time.monotonic() < give_up_at:
+            time.sleep(LOOK_SECONDS)
+            try:
+                self._thaw(only_overdue=True)
+                self.witness.look()
+                self.run.refresh_from_db()
+                self._thaw(only_overdue=False)
+                if plan and self.run.settled >= plan[0][0] * self.run.trial_count and plan[0][1]():
+                    self.done[plan.pop(0)[1].__name__.strip("_").replace("_", " ")] += 1
+            except OUTAGES:
+                connection.close()
+        self.done.update({"faults that found no work to hit": len(plan)} if plan else {})
+
+    def _plan(self, rounds: int) -> list[tuple[float, Callable[[], bool]]]:
+        faults: list[Callable[[], bool]] = [
+            self._kill_a_worker,
+            self._duplicate_messages,
+            self._empty_the_broker,
+            self._approve_an_edit,
+        ]
+        faults += [self._restart_redis, self._restart_postgresql] if self.servers else []
+        chosen = [self._freeze_a_worker, *self.chance.sample(faults * rounds, len(faults) * rounds)]
+        return [(0.6 * number / len(chosen), fault) for number, fault in enumerate(chosen)]
+
+    def _busy_worker(self) -> tuple[subprocess.Popen[bytes], list[int]] | None:
+        running = Attempt.objects.filter(state=Attempt.State.RUNNING, event_count__gt=0)
+        awake = {name: process for name, process in self.crew.alive().items() if process not in self._frozen}
+        names = sorted(set(running.values_list("worker_name", flat=True)) & awake.keys())
+        name = self.chance.choice(names) if names else None
+        return (awake[name], list(running.filter(worker_name=name).values_list("id", flat=True))) if name else None
+
+    def _kill_a_worker(self) -> bool:
+        if busy := self._busy_worker():
+            busy[0].kill()
+            busy[0].wait()
+            self.crew.hire()
+        return bool(busy)
+
+    def _freeze_a_worker(self) -> bool:
+        if busy := self._busy_worker():
+            os.kill(busy[0].pid, signal.SIGSTOP)
+            self._frozen[busy[0]] = busy[1], time.monotonic()
+        return bool(busy)
+
+    def _thaw(self, only_overdue: bool) -> None:
+        """Once its attempts have been taken. On SQLite it may hold the write lock, and then nobody can take them."""
+        for process, (attempts, since) in list(self._frozen.items()):
+            frozen_for = (time.monotonic() - since) / LEASE.total_seconds()
+            if frozen_for > 2 or (not only_overdue and frozen_for > 1 and self.witness.ended.keys() >= set(attempts)):
+                os.kill(process.pid, signal.SIGCONT)
+                del self._frozen[process]
+                # Time for it to try the writes that it had pending.
+                time.sleep(2)
+
+    def _duplicate_messages(self) -> bool:
+        latest = list(Attempt.objects.order_by("-id").values_list("id", flat=True)[:20])
+        for queue in Worker.objects.values_list("queue", flat=True):
+            for attempt_id in latest * 2:
+                wake(queue=queue, attempt_id=attempt_id)
+        return True
+
+    def _empty_the_broker(self) -> bool:
+        """For a second, so that it catches messages on their way."""
+        for _ in range(100):
+            if self.servers:
+                self.servers[1].empty()
+            for message in (settings.DATA_FOLDER / "broker").glob("*.msg"):
+                message.unlink(missing_ok=True)
+            time.sleep(0.01)
+        return True
+
+    def _restart_redis(self) -> bool:
+        return self.servers is not None and self._restart(self.servers[1])
+
+    def _restart_postgresql(self) -> bool:
+        return self.servers is not None and self._approve_an_edit() and self._restart(self.servers[0])
+
+    def _restart(self, server: Postgres | Redis) -> bool:
+        server.crash()
+        time.sleep(self.chance.uniform(0.5, 2))
+        server.start()
+        return True
+
+    def _approve_an_edit(self) -> bool:
+        text = f"You are in version {self.chance.getrandbits(64):020}.\n".encode()
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "SOUL.md").write_bytes(text)
+            proposal = propose_from_folder(name=self.agent.name, folder=Path(folder), why="A change.", author="faults")
+        self.witness.approved[approve_proposal(proposal=proposal, author="faults").pk] = text
+        return True
