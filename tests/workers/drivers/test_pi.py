@@ -28,7 +28,7 @@ def test_a_battery_runs_on_pi_which_holds_no_key(tackroom, pi):
     key, endpoint = "sk-test-0123456789abcdef", tackroom.endpoint
     files = {"agent.toml": 'harness = "pi"', "SOUL.md": "You are Scout.", "skills/tidy/SKILL.md": "# Tidy things up"}
     tackroom.json("agent", "add", write(tackroom.folder / "scout", files))
-    search = f"env; cat $PI_CODING_AGENT_DIR/*.json /proc/*/environ; ls {tackroom.home}"
+    search = f"env; cat $PI_CODING_AGENT_DIR/*.json /proc/*/environ; echo LISTED; ls {tackroom.home}"
     endpoint.script("look", f"{search}; touch done.txt")
     endpoint.script("mend", Step(say="All done."), "touch done.txt")
     battery = tackroom.battery(task("look") + task("mend", keys="autonomous = true"))
@@ -42,7 +42,7 @@ def test_a_battery_runs_on_pi_which_holds_no_key(tackroom, pi):
     assert asked["headers"]["authorization"] == f"Bearer {key}"
     assert key not in seen
     # Of the data folder there is only the mount point of the sandbox's own Python.
-    assert seen.endswith("\npythons\n") and "broker" not in seen.split()
+    assert seen.rpartition("LISTED")[2].split() == ["pythons"]
 
 
 async def test_a_compaction_is_counted_and_the_budget_is_hard(driver, endpoint):
