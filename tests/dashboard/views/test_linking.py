@@ -1,9 +1,12 @@
 import pytest
 
+from runs.models import Run
 from runs.queries.proposals import preview
 from runs.services.people import add_person
+from tests.support.agents import Scout
 from tests.support.files import write
 from tests.support.linked import Linked, dream
+from tests.support.records import launch
 
 pytestmark = pytest.mark.django_db
 
@@ -36,3 +39,22 @@ def test_the_pages_say_what_prime_does_not_show_and_what_was_skipped(signed_in, 
     assert "only 180 of the 200 characters" in page
     assert "prompt:odd was skipped" in page
     assert "only 180 of the 200 characters" in signed_in.get(linked.agent.proposals.get().get_absolute_url()).text
+
+
+@pytest.mark.parametrize(
+    ("harness", "subagents", "prompt"),
+    [
+        ("prime", "to depth 1, keep-alive on", "become its harness entries"),
+        ("pi", "pi has none", "become pi's skills"),
+        ("command", "not told apart", "TACKROOM_AGENT_FOLDER"),
+    ],
+)
+def test_the_pages_do_not_describe_the_built_in_agent_for_another_harness(
+    signed_in, tmp_path, harness, subagents, prompt
+):
+    scout = Scout(tmp_path, {"agent.toml": f'harness = "{harness}"\ncommand = "bot"'})
+    page = signed_in.get(f"/agents/{scout.agent.pk}/prompt/").text
+    assert prompt in page and "word for word" not in page
+    run = launch(tmp_path / "battery")
+    Run.objects.update(harness=f"{harness} 1.0")
+    assert f"<dt>Subagents</dt><dd>{subagents}" in signed_in.get(run.trials.get().get_absolute_url()).text
