@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
@@ -10,7 +11,7 @@ from typing import ClassVar, Literal
 from runs.core.agents import AgentSettings
 from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE
 from runs.core.errors import BadInput
-from runs.core.merge import Edits, edited
+from runs.core.merge import Edits, content_of, edited
 from runs.core.text import listing, one_line
 from runs.core.trees import Entry, Source, Tree, parents, shown_path
 from runs.formats.agent_folder import AgentSource
@@ -24,7 +25,8 @@ Mark = Literal["none", "weak", "sure"]
 
 MAX_SKILL_FOLDERS = 8
 MAX_TOTAL_BYTES = 64 * 2**20
-SKILL_FILES = tuple(f"skills/**/{name}" for name in ("SKILL.md", "*.md", "*.py", "*.sh", "*.js", "*.ts"))
+_SCRIPTS = (".py", ".sh", ".js", ".ts")
+SKILL_FILES = ("skills/**/SKILL.md", *(f"skills/**/*{ending}" for ending in (".md", *_SCRIPTS)))
 _SETTINGS = """\
 # Tackroom's settings for this agent. They are not in the linked folder.
 harness = "{harness}"
@@ -86,7 +88,12 @@ class LinkedLayout(Layout):
         check_edits(tree, edits, lambda path: path == SETTINGS_FILE or self.pattern_of(path), self.described)
 
     def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str) -> None:
-        write_through(self.root(folder), source, without_settings(before), without_settings(after), self)
+        root = self.root(folder)
+        write_through(root, source, without_settings(before), without_settings(after), self)
+        # A snapshot has no modes, so a script that a rollback brings back could otherwise not be run.
+        for path in after.keys() - before.keys():
+            if path.lower().endswith(_SCRIPTS) and (content_of(source, after, path) or b"").startswith(b"#!"):
+                _make_executable(root / path)
 
     def leads_astray(self, root: Path, name: str) -> bool:
         """No link is followed, since one could lead to a secret in the same folder."""
@@ -183,6 +190,13 @@ def has(folder: Path, *names: str) -> bool:
 
 def without_settings(tree: Tree) -> Tree:
     return {path: entry for path, entry in tree.items() if path != SETTINGS_FILE}
+
+
+def _make_executable(path: Path) -> None:
+    """For those who may read it. The write has succeeded by now, so this must not report that it failed."""
+    with suppress(OSError):
+        mode = path.stat().st_mode
+        path.chmod(mode | (mode & 0o444) >> 2)
 
 
 def _regex(pattern: str) -> re.Pattern[str]:

@@ -114,6 +114,14 @@ def test_a_rollback_keeps_later_memories_and_removes_a_later_skill(tmp_path):
     assert (linked.text("memories/USER.md"), (linked.folder / "skills/new").exists()) == ("Ann", False)
 
 
+def test_a_script_that_a_rollback_brings_back_can_be_run(tmp_path):
+    script, module = "skills/ops/deploy/go.sh", "skills/ops/deploy/steps.py"
+    linked = Linked(tmp_path, "hermes", {script: "#!/bin/sh\nmake deploy\n", module: "STEPS = 1\n"})
+    linked.change({}, deleted=[script, module])
+    roll_back(revision=linked.first, author="bo")
+    assert [os.access(linked.folder / path, os.X_OK) for path in (script, module)] == [True, False]
+
+
 def test_nothing_is_written_through_a_link(tmp_path):
     linked = Linked(tmp_path, "hermes")
     (linked.folder / "memories/USER.md").symlink_to("../new.json")
