@@ -27,6 +27,7 @@ _INSTALL = {
 }
 # The sandbox has its own of these.
 _PYTHONS = ("python", "python3")
+_PYTHON = re.compile(r"python[\d.]*t?")
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin", "/usr/local/bin")
 _LEAST_NODE = (22, 8)
 MAX_HASHED_BYTES = 16 * 2**20
@@ -86,6 +87,8 @@ def _command(settings: AgentSettings, agent_folder: Path) -> Program:
         raise BadInput(f"{link} is not executable. Run `chmod +x` on it, or name its interpreter before it.")
     if str(link.parent) in _SYSTEM_FOLDERS and str(file.parent) in _SYSTEM_FOLDERS:
         return Program((str(link), *arguments), " ".join(["command", link.name, *_digest(files)]), tuple(files))
+    if _PYTHON.fullmatch(file.name):
+        return _python(link, arguments, files)
     is_module = "node_modules" in file.parts
     version = _package_of(file)[1]["version"].text if is_module else ""
     node = _node(link, (0, 0), name) if _is_javascript(file) else file if file.name == "node" else None
@@ -94,6 +97,17 @@ def _command(settings: AgentSettings, agent_folder: Path) -> Program:
         label=" ".join(filter(None, ["command", link.name, version, *_digest([file, *files])])),
         reads=(file, *files, *_environment_of(file), *(_module_folders(file) if is_module else ()), *_node_files(node)),
         search_path=(node.parent,) if node else (),
+    )
+
+
+def _python(link: Path, arguments: list[str], files: list[Path]) -> Program:
+    """A virtual environment's Python is a link, and finds its packages only if it is started by that link."""
+    file, link = link.resolve(), link.parent.resolve() / link.name
+    environment, library = list(_environment_of(link)), file.parent.parent / "lib"
+    return Program(
+        command=(str(link if environment else file), *arguments),
+        label=" ".join(["command", link.name, *_digest([file, *files])]),
+        reads=(file, *files, *environment, *([library] if library.is_dir() else [])),
     )
 
 

@@ -1,7 +1,8 @@
 """Any program, given a prompt, a workspace and an endpoint. It is run once for each prompt."""
 
 from runs.core.events import Outcome, Prompt
-from runs.core.programs import PROMPT_PLACEHOLDER
+from runs.core.programs import MAX_ARGUMENT_BYTES, PROMPT_PLACEHOLDER
+from runs.core.text import shorten
 from workers.drivers.overheard import Overheard
 from workers.drivers.stage import Stage
 
@@ -28,7 +29,7 @@ class CommandDriver:
         command = [
             word.replace("{endpoint}", stage.url)
             .replace("{model}", variables["TACKROOM_MODEL"])
-            .replace(PROMPT_PLACEHOLDER, prompt.text)
+            .replace(PROMPT_PLACEHOLDER, _as_argument(prompt.text))
             for word in stage.program.command
         ]
         process = await stage.start(command, variables, '<"$TACKROOM_PROMPT_FILE"')
@@ -42,3 +43,10 @@ class CommandDriver:
 
     async def stop(self, outcome: Outcome) -> None:
         await self._stage.close()
+
+
+def _as_argument(text: str) -> str:
+    """A task's prompt that does not fit is refused at launch, but messages and gates' failures come later."""
+    # A character takes up to four bytes.
+    half = MAX_ARGUMENT_BYTES // 8
+    return text if len(text.encode()) <= MAX_ARGUMENT_BYTES else shorten(text, half, half)

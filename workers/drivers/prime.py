@@ -43,6 +43,12 @@ def add_launcher(python: Path) -> None:
         Path(file.name).replace(python / _LAUNCHER_PATH)
 
 
+def goal_arguments(goal: str, tokens: int | None) -> list[str]:
+    """Prime Agent takes a value that starts with two dashes for the next option."""
+    budget = ["--goal-token-budget", str(tokens)] if tokens else []
+    return ["--goal", f" {goal}" if goal.startswith("--") else goal, *budget]
+
+
 class PrimeDriver:
     def __init__(self, stage: Stage) -> None:
         assignment, task = stage.setting.assignment, stage.setting.assignment.task
@@ -54,8 +60,7 @@ class PrimeDriver:
         self._statuses: dict[str, str] = {}
         self._variables = self._lay_out()
         self._command = [*stage.program.command, *MODEL_ARGUMENTS]
-        self._goal = ["--goal", task.goal] if task.goal else []
-        self._goal += ["--goal-token-budget", str(task.goal_tokens)] if task.goal and task.goal_tokens else []
+        self._goal = goal_arguments(task.goal, task.goal_tokens) if task.goal else []
         self._conversation = Conversation(stage, self.witness, self._command + self._goal, self._variables)
         self._conversation.on_event, self._conversation.has_busy_children = self._hear, self._has_busy_children
         self._warn()

@@ -62,7 +62,7 @@ class _Message(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: list[_Part] | Text | None = None
     tool_calls: list[Call] | None = None
-    tool_call_id: Text = ""
+    tool_call_id: Text | None = None
 
     @property
     def text(self) -> str:
@@ -81,7 +81,7 @@ class _Tool(Wire):
 
 
 class _Body(Wire):
-    model: Text = ""
+    model: Text | None = None
     messages: Annotated[list[_Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
     tools: Annotated[list[_Tool], Field(max_length=MAX_TOOLS, fail_fast=True)] | None = None
     stream: bool | None = None
@@ -108,7 +108,10 @@ class Translator:
     def read(self, content: bytes) -> Asked:
         """Raises Refusal. Any name but a tier's gets the run's model, and the run's settings win over the request's."""
         body, data = _parse(content)
-        model = self._tiers.get(body.model, self._model)
+        # Dropping these would leave the model with no tools, and the agent with the blame.
+        if data.get("functions"):
+            raise Refusal('Tackroom does not pass on "functions". Send them as "tools".')
+        model = self._tiers.get(body.model or "", self._model)
         wished = ModelSettings(
             temperature=body.temperature, max_output_tokens=body.max_completion_tokens or body.max_tokens
         )
@@ -133,9 +136,9 @@ class Translator:
                 calls |= {call.id: call for call in made}
                 messages += [self._reply(model, message.text, made)] if made or message.text.strip() else []
             elif message.role == "tool":
-                if message.tool_call_id not in calls:
-                    raise Refusal(f'A tool message answers "{one_line(message.tool_call_id, 80)}", which is no call.')
-                messages.append(ToolOutput(calls[message.tool_call_id], message.text))
+                if (call_id := message.tool_call_id or "") not in calls:
+                    raise Refusal(f'A tool message answers "{one_line(call_id, 80)}", which is no call.')
+                messages.append(ToolOutput(calls[call_id], message.text))
             elif message.role == "user" or messages:
                 messages.append(User(message.text))
             else:

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import textwrap
+import venv
 from urllib.parse import urlsplit
 
 import psutil
@@ -181,3 +182,22 @@ async def test_a_tier_with_no_private_loopback_refuses(each_tier_player):
     use(each_tier_player, LOOP)
     result = (await each_tier_player.play()).result
     assert (result.status, result.follow_up) == ("error", "stop-run") and "private loopback" in result.reason
+
+
+async def test_a_message_that_is_too_long_for_an_argument_is_cut_there_and_whole_on_standard_input(driver):
+    orders = [Instruction(1, "main", "message", "ann", "語" * 90_000), Instruction(2, "main", "end", "ann")]
+
+    def answer(event):
+        if event.body.kind == "parked":
+            asyncio.get_running_loop().call_soon(driver.attempt.obey, orders.pop(0))
+
+    use(driver, 'print(len(messages[1]["content"]), "characters left out" in sys.argv[1])')
+    driver.on_event, driver.task = answer, Task(id="session", prompts=("Hello.",), gates=(), idle_seconds=60)
+    assert printed(await driver.play()) == [["6 False"], ["90000 True"]]
+
+
+async def test_the_python_of_a_virtual_environment_finds_its_packages(driver):
+    venv.create(environment := driver.folder / "env", symlinks=True)
+    write(next(environment.glob("lib/*/site-packages")), {"own.py": "print('Imported.')"})
+    driver.use(harness="command", command="./env/bin/python -c 'import own'")
+    assert printed(await driver.play()) == [["Imported."]]

@@ -11,7 +11,7 @@ from runs.core.keep_alive import keep_alive_log
 from tests.support.files import write
 from tests.support.prime_scenes import ENTRIES, SCENES
 from workers.drivers import preparing
-from workers.drivers.prime import add_launcher, kernel_requirements
+from workers.drivers.prime import add_launcher, goal_arguments, kernel_requirements
 
 RECORDINGS = Path(__file__).with_name("recordings")
 MANIFEST = json.dumps({"version": "0.8.0", "piConfig": {"name": "prime-agent"}})
@@ -92,6 +92,10 @@ async def test_a_broken_state_file_proposes_nothing(replay):
     played = await replay("one_shot", lambda steps: [*steps, broken])
     assert not played.of("refined")
     assert ["no harness state" in refusal.reason for refusal in played.of("refine-refused")] == [True]
+
+
+def test_a_goal_is_not_taken_for_an_option():
+    assert goal_arguments("--verbose works", 9) == ["--goal", " --verbose works", "--goal-token-budget", "9"]
 
 
 def test_the_kernel_gets_primes_runtime_and_skills_from_its_own_package(tmp_path):

@@ -30,6 +30,12 @@ def test_a_history_that_the_provider_never_saw_is_put_in_its_form(api):
     assert all(word in json.dumps(body["messages"][1]) for word in ("c1", "bash", "ls"))
 
 
+def test_a_null_is_the_same_as_a_field_that_is_left_out():
+    translator, nulls = Translator(model("openai"), {}), dict.fromkeys(["tool_call_id", "tool_calls", "name"])
+    padded = sent(translator, model=None, functions=None, messages=[nulls | message for message in HISTORY])
+    assert padded == sent(translator, messages=HISTORY)
+
+
 def test_signed_thinking_goes_back_though_the_harness_dropped_it():
     thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
     use = {"type": "tool_use", "id": "c1", "name": "bash", "input": {"command": "ls"}}
@@ -53,6 +59,7 @@ def test_the_run_decides_the_model_and_the_settings_that_it_has():
     ("body", "cause"),
     [
         ({"messages": [USER], "stop": ["x"], "tool_choice": "auto"}, "cannot pass stop on"),
+        ({"messages": [USER], "functions": [{"name": "bash"}]}, 'as "tools"'),
         ({"messages": HISTORY[::2]}, "which is no call"),
         ({"messages": [{"role": "system", "content": "Hi."}]}, "no user message"),
     ],
