@@ -14,12 +14,17 @@ from benchmarks.speed.bench import Bench, note
 from benchmarks.speed.environments import Peers
 from benchmarks.speed.errors import Unmeasured
 from benchmarks.speed.model import instant_model
-from benchmarks.speed.rows import step, trials
+from benchmarks.speed.rows import events, large_run, long_trial, memory, start, step, trials
 from benchmarks.speed.table import Line, markdown
 
 ROWS = {
     "trials": trials.measure,
     "step": step.measure,
+    "memory": memory.measure,
+    "events": events.measure,
+    "long-trial": long_trial.measure,
+    "large-run": large_run.measure,
+    "start": start.measure,
 }
 
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from benchmarks.speed.errors import Unmeasured
 from benchmarks.speed.processes import Command, finish, plain_environment
 
-SCRIPTS = Path(__file__).parents[1] / "peers"
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "HARBOR_TELEMETRY": "0",

@@ -6,15 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.speed import model_server
 from benchmarks.speed.errors import require
 from benchmarks.speed.processes import Started, free_port, plain_environment, running
 from benchmarks.speed.web import get_json
-
-
-def prompt(steps: int, then_waits: bool = False) -> str:
-    """With `then_waits`, the model keeps back its last reply until `release`."""
-    return f"Take {steps} steps{' and wait' * then_waits}."
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,6 @@ class InstantModel:
 @contextmanager
 def instant_model(folder: Path) -> Iterator[InstantModel]:
     port = free_port()
-    with running([sys.executable, "-I", model_server.__file__, port], plain_environment(), folder) as program:
+    with running([sys.executable, "-m", "benchmarks.speed.model_server", port], plain_environment(), folder) as program:
         program.until_listening(port)
         yield InstantModel(f"http://127.0.0.1:{port}/v1", program)

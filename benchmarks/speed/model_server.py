@@ -13,6 +13,8 @@ from collections import Counter
 from contextlib import suppress
 from typing import Any
 
+from benchmarks.speed.work import cell
+
 Json = dict[str, Any]
 BYTES_PER_TOKEN = 4
 _TASK = re.compile(rb"Take (\d+) steps( and wait)?")
@@ -20,12 +22,6 @@ _CALL = re.compile(rb"call_step(\d+)_")
 _LENGTH = re.compile(rb"(?i)content-length: *(\d+)")
 _STREAM = re.compile(rb'"stream": ?true')
 _TOOLS = {name: re.compile(rb'"name": ?"%b"' % name.encode()) for name in ("python", "ipython", "bash")}
-
-
-def cell(step: int, steps: int) -> str:
-    """Its output is not in its source, so only running it gives that."""
-    value = f"'result-%d-ok' % {step}"
-    return f"__import__('pathlib').Path('result.txt').write_text('done') and {value}" if step == steps else value
 
 
 class Model:

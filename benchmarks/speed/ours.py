@@ -12,16 +12,15 @@ import tomli_w
 
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.errors import require
-from benchmarks.speed.model import prompt
 from benchmarks.speed.processes import Command, Started, finish, free_port, plain_environment, running
 from benchmarks.speed.web import get_json
+from benchmarks.speed.work import prompt
 from runs.core.events import Event
 from runs.core.reports import RunReport
 
 AT_ONCE = 10
 BATTERY, MODEL = "trivial-steps", "openai/instant"
 _TACKROOM = (sys.executable, "-P", "-m", "dashboard.cli")
-_CHECKOUT = Path(__file__).parents[2]
 
 
 class Tackroom:
@@ -29,7 +28,6 @@ class Tackroom:
         self._folder, self._model, self.port = bench.folder, bench.model, free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.environment = plain_environment(
-            PYTHONPATH=_CHECKOUT,
             TACKROOM_HOME=bench.folder / "tackroom",
             OPENAI_BASE_URL=bench.model.url,
             # With a key, every event is searched for it, as in real use.
@@ -57,19 +55,24 @@ class Tackroom:
         (folder / "battery.toml").write_text(tomli_w.dumps({"task": listed}))
         return folder
 
-    def run_command(self, battery: Path, trials: int, *options: str | int, at_once: int = AT_ONCE) -> Command:
-        return [*_TACKROOM, "run", battery, "--model", MODEL, "--trials", trials, "--parallel", at_once, *options]
-
     def run(self, trials: int, steps: int, *options: str | int, tasks: int = 1) -> RunReport:
         """Checks that every trial took its steps in a sandbox, recorded them and passed."""
-        command = self.run_command(self.battery(steps, tasks), trials // tasks, "--json", *options)
+        sizes: Command = ["--trials", trials // tasks, "--parallel", AT_ONCE]
         with self._model.expecting(trials * steps):
-            report = RunReport.model_validate_json(finish(command, self.environment, self._folder).output)
-        check_run(report, trials, steps)
+            printed = self._call("run", self.battery(steps, tasks), "--model", MODEL, *sizes, *options)
+        check_run(report := RunReport.model_validate_json(printed), trials, steps)
         return report
 
-    def call(self, *arguments: str) -> Any:
-        return json.loads(finish([*_TACKROOM, *arguments, "--json"], self.environment, self._folder).output)
+    def launch(self, battery: Path, trials: int) -> int:
+        """Starts all the trials at once, and returns the run's number without waiting."""
+        printed = self._call("run", battery, "--model", MODEL, "--trials", trials, "--parallel", trials, "--detach")
+        return RunReport.model_validate_json(printed).id
+
+    def attach(self, run: int) -> RunReport:
+        return RunReport.model_validate_json(self._call("attach", run))
+
+    def login_link(self) -> str:
+        return str(json.loads(self._call("login-link"))["url"])
 
     def api(self, path: str) -> Any:
         return get_json(f"{self.url}/api/{path}", self.token)
@@ -82,7 +85,10 @@ class Tackroom:
 
     @cached_property
     def token(self) -> str:
-        return str(self.call("token", "add", "benchmark")["token"])
+        return str(json.loads(self._call("token", "add", "benchmark"))["token"])
+
+    def _call(self, *arguments: str | int | Path) -> str:
+        return finish([*_TACKROOM, *arguments, "--json"], self.environment, self._folder).output
 
 
 def check_run(report: RunReport, trials: int, steps: int) -> None:

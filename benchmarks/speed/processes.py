@@ -16,6 +16,7 @@ import psutil
 
 from benchmarks.speed.errors import Unmeasured
 
+CHECKOUT = Path(__file__).parents[2]
 PATIENCE_SECONDS, STOP_SECONDS = 900, 15
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "USER", "LOGNAME", "LD_LIBRARY_PATH")
 
@@ -78,7 +79,7 @@ class Started:
 def plain_environment(**variables: str | Path) -> dict[str, str]:
     """None of the user's keys, proxies or databases, and nothing that turns off Python's bytecode cache."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
-    return inherited | {name: str(value) for name, value in variables.items()}
+    return inherited | {"PYTHONPATH": str(CHECKOUT)} | {name: str(value) for name, value in variables.items()}
 
 
 @contextmanager
