@@ -18,6 +18,7 @@ from benchmarks.speed.errors import Unmeasured
 
 CHECKOUT = Path(__file__).parents[2]
 PATIENCE_SECONDS, STOP_SECONDS = 900, 15
+IDLE_CORES = 0.1
 _INHERITED = ("PATH", "HOME", "LANG", "LC_ALL", "TMPDIR", "USER", "LOGNAME", "LD_LIBRARY_PATH")
 
 Found = TypeVar("Found")
@@ -59,6 +60,16 @@ class Started:
 
     def until_listening(self, port: int) -> None:
         self.until(lambda: _is_listening(port), f"port {port}")
+
+    def until_idle(self) -> None:
+        """A server may listen long before its last process has started."""
+
+        def is_idle() -> bool:
+            before = self.cpu_seconds()
+            time.sleep(1)
+            return self.cpu_seconds() - before < IDLE_CORES
+
+        self.until(is_idle, "it to come to rest")
 
     def family(self) -> list[psutil.Process]:
         with suppress(psutil.NoSuchProcess):

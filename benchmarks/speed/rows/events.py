@@ -16,6 +16,13 @@ from runs.core.events import Reply, ToolResult
 
 TRIALS = 20
 _FED = re.compile(r'(?m)^\{"trials".*\}$')
+_MLFLOW_SETTINGS = {
+    # By default it sends five spans a request, falls behind, and discards what its queue cannot hold.
+    "MLFLOW_ASYNC_TRACE_LOGGING_MAX_SPAN_BATCH_SIZE": "512",
+    "MLFLOW_ASYNC_TRACE_LOGGING_MAX_QUEUE_SIZE": "100000",
+    # Its processes for background jobs would only take processor time from the spans.
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
 # Its imports need Django to be ready.
 _FEED = """
 from dashboard.cli.startup import open_data_folder
@@ -55,9 +62,10 @@ def _our_seconds(bench: Bench, ours: Tackroom, each: int) -> float:
 
 def _mlflow_seconds(bench: Bench, peers: Peers, each: int) -> float:
     programs, port = peers.python("mlflow", ["mlflow==3.19.0"]), free_port()
-    environment = peer_environment(bench.folder, PATH=path_with(programs))
+    environment = peer_environment(bench.folder, PATH=path_with(programs), **_MLFLOW_SETTINGS)
     serve: Command = [programs / "mlflow", "server", "--host", "127.0.0.1", "--port", port]
     log: Command = [programs / "python", "-m", "benchmarks.peers.mlflow_spans", f"http://127.0.0.1:{port}"]
     with running(serve, environment, bench.folder) as server:
         server.until_listening(port)
+        server.until_idle()
         return float(finish([*log, TRIALS, each], environment, bench.folder).output.split()[-1])

@@ -10,10 +10,8 @@ from benchmarks.speed.ours import Tackroom
 from benchmarks.speed.processes import free_port
 from benchmarks.speed.table import Line, Target
 
-# A cell's output.
-SHOWN = r"result-\d+-ok"
-# Harbor folds each step up, and shows the tool's name in its place.
-SHOWN_BY_HARBOR = r"python"
+# Any cell's source or output. Harbor shows outputs only when a step is opened.
+SHOWN = r"result-(%d|\d+)-ok"
 
 
 def measure(bench: Bench) -> list[Line]:
@@ -55,4 +53,4 @@ def _harbor(bench: Bench, peers: Peers, browser: Chromium, steps: int) -> Load:
     peer.write_job(tasks=1, tries=1, steps=steps)
     with peer.viewer() as viewer:
         viewer.until_listening(peer.port)
-        return cold_load(bench, browser, "Harbor", f"{peer.url}/jobs/{harbor.JOB}/trials/task-0001__1", SHOWN_BY_HARBOR)
+        return cold_load(bench, browser, "Harbor", f"{peer.url}/jobs/{harbor.JOB}/trials/task-0001__1", SHOWN)
