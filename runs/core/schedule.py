@@ -21,6 +21,8 @@ _TIME = re.compile(r"(\d{1,2})(?:[:.](\d\d))?(?::00)?\s*(am|pm)?")
 _RANGE = re.compile(r"\s*(?:[-\u2013\u2014]|\bto\b)\s*")
 # A cron line may never fall inside the active hours.
 _MOST_LOOKED_AT = 20_000
+# Dates fall on the same weekdays again after this long.
+_CALENDAR_YEARS = 28
 
 
 def seconds_of_day(text: str) -> int:
@@ -92,6 +94,22 @@ def _cron(line: str) -> str:
     return line
 
 
+@cache
+def _cycle(every_days: int, days: tuple[str, ...]) -> tuple[int, frozenset[int]]:
+    """The length in days of the pattern of ticks, and the remainders by it of the ordinals that have one.
+
+    Each tick is on the first allowed day that is at least `every_days` after the one before.
+    """
+    ticks, ordinal = dict[int, int](), 0
+    while True:
+        while WEEKDAYS[(ordinal - 1) % 7][:3] not in days:
+            ordinal += 1
+        if (first := ticks.get(ordinal % 7)) is not None:
+            return ordinal - first, frozenset(tick % (ordinal - first) for tick in ticks.values() if tick >= first)
+        ticks[ordinal % 7] = ordinal
+        ordinal += every_days
+
+
 TimeOfDay = Annotated[str, BeforeValidator(_time_of_day)]
 
 
@@ -136,7 +154,8 @@ class Heartbeat(Frozen):
         """In UTC, in order."""
         if self.cron:
             times = CronSim(self.cron, (after - timedelta(hours=2)).astimezone(self.zone))
-            slots: Iterator[datetime] = (at.astimezone(UTC) for at in islice(times, _MOST_LOOKED_AT))
+            near = takewhile(lambda at: at.year <= after.year + _CALENDAR_YEARS, islice(times, _MOST_LOOKED_AT))
+            slots: Iterator[datetime] = (at.astimezone(UTC) for at in near)
             return (slot for slot in slots if slot > after and self.is_active(slot))
         first = after.astimezone(self.zone).date() - timedelta(days=1)
         days = (first + timedelta(days=offset) for offset in range(7 * 370 if self.every else 0))
@@ -144,6 +163,17 @@ class Heartbeat(Frozen):
 
     def next_after(self, after: datetime) -> datetime | None:
         return next(self.slots_after(after), None)
+
+    def why_never(self) -> str:
+        """Empty unless it has a rhythm and yet no slot. Finding that out is slow, so reading a value does not."""
+        start = datetime(2024, 1, 1, tzinfo=UTC)
+        if not self.cron or self.next_after(start):
+            return ""
+        if not Heartbeat(cron=self.cron).next_after(start):
+            return f'cron "{self.cron}" names a date that never comes'
+        if self.model_copy(update={"days": Heartbeat().days}).next_after(start):
+            return f'cron "{self.cron}" never falls on its days, {" ".join(self.days)}'
+        return f'cron "{self.cron}" never falls in its active_hours, {self.active_hours}'
 
     def last_until(self, first: datetime, now: datetime) -> datetime:
         """The last slot from `first`, which is one, up to now. It looks back from now, since the gap may be months."""
@@ -196,7 +226,8 @@ class Heartbeat(Frozen):
     def _slots_of(self, day: date, after: datetime) -> Iterator[datetime]:
         """Counted afresh from each day's start. Short intervals go by elapsed time, through a repeated hour too."""
         assert self.every
-        if WEEKDAYS[day.weekday()][:3] not in self.days or day.toordinal() % max(1, int(self.every // DAY)):
+        length, ticking = _cycle(max(1, int(self.every // DAY)), self.days)
+        if day.toordinal() % length not in ticking:
             return
         (first, last), every = self._window, self.every
         start, end = self._moment(day, first), self._moment(day, last)

@@ -43,7 +43,10 @@ def check_edits(
 
 
 def settings_in(text: str, source: object) -> AgentSettings:
-    return validate(AgentSettings, parse_toml(text, source), source)
+    settings = validate(AgentSettings, parse_toml(text, source), source)
+    if cause := settings.heartbeat.why_never():
+        raise BadInput(f"{source}: [heartbeat] would never tick: {cause}. Change one of them.")
+    return settings
 
 
 def without_front_matter(text: str) -> tuple[str, str]:

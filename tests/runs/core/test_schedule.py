@@ -55,6 +55,22 @@ def test_a_night_in_shanghai_belongs_to_the_day_that_it_starts_on():
 
 
 @pytest.mark.parametrize(
+    ("every", "days", "ticks"),
+    [
+        *(("7d", day, [day] * 4) for day in ("Mon", "Thu", "Sun")),
+        ("14d", "Tue", ["Tue"] * 2),
+        ("3d", "Wed", ["Wed"] * 4),
+        ("7d", "mon-fri", ["Mon"] * 4),
+        ("2d", "mon-fri", ["Mon", "Wed", "Fri"] * 4),
+        ("4d", "daily", ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
+    ],
+)
+def test_an_interval_of_several_days_waits_for_the_next_of_its_days(every, days, ticks):
+    start = datetime(2026, 3, 1, 12, tzinfo=UTC)
+    assert sorted(local(Heartbeat(every=every, days=days), start, 28, "%a")) == sorted(ticks)
+
+
+@pytest.mark.parametrize(
     "typed",
     [
         'every = "90m"\nactive_hours = "21:00-24:00"\ndays = ["mon-thu", "fri"]\ntimezone = "America/New_York"',
@@ -77,6 +93,8 @@ def test_a_schedule_means_the_same_however_it_is_typed(typed):
         ('cron = "0 25 * * *"', "not a cron line"),
         ('every = "36h"', "whole days"),
         ('every = "1h"\ncron = "0 9 * * *"', "Keep one"),
+        ('cron = "0 0 1 1 *"\nactive_hours = "08:00-22:00"', "never falls in its active_hours, 08:00-22:00"),
+        ('cron = "0 9 * * sun"\ndays = "mon-fri"', "never falls on its days, mon tue"),
     ],
 )
 def test_a_wrong_schedule_names_its_cause(typed, cause):
