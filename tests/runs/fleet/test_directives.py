@@ -2,7 +2,7 @@ from datetime import date
 
 import pytest
 
-from runs.core.directives import directives_in
+from runs.core.directives import check_file, directives_in, stated_day
 from runs.core.errors import BadInput, Refused
 from runs.models import Proposal
 from runs.queries.directives import expiring
@@ -62,3 +62,20 @@ def test_an_agents_similar_wording_never_replaces_a_persons_directive(world):
 def test_items_and_paragraphs_are_directives_and_headings_are_not():
     text = "# STANDING\n<!-- a note -->\n- One\n  goes on.\n\n(none)\n\nTwo is\nprose.\n1) Three.\n"
     assert directives_in(text) == ["One goes on.", "Two is prose.", "Three."]
+    text = "Rules\n=====\n- One\n---\nMore rules\n---\nTwo.\n---\nThree\n\n* * *\n"
+    assert directives_in(text) == ["One", "Two.", "Three"]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    ["**2027-03-15**", "`2027/3/15`", "15 March 2027", "Mon, Mar. 15th, 2027", "the 15th of march 2027", "15/03/2027"],
+)
+def test_a_date_is_read_however_it_is_typed(typed):
+    assert stated_day(f"Wait until the tests of 3.11 pass, _until_ {typed}.") == date(2027, 3, 15)
+
+
+@pytest.mark.parametrize("typed", ["03/04/2027", "15 March", "March 2027", "the end of May", "2027-03", "30 Feb 2027"])
+def test_a_date_in_doubt_is_refused(typed):
+    with pytest.raises(BadInput, match=r'STANDING\.md: .* Write it like "until 2027-01-15"'):
+        check_file(f"- Wait until {typed}.", "STANDING.md")
+    assert stated_day("Wait until 3/4 of the market is open, or until 3.11.2 is out.") is None
