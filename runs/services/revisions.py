@@ -6,6 +6,7 @@ transaction adds the revision. So a kill at any point leaves something that the 
 
 import os
 import secrets
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -64,7 +65,8 @@ def scan(agent: Agent) -> Revision:
     """Call inside `locked`. Records what has been edited in the folder, and returns the latest revision."""
     if not os.path.isdir(agent.folder):
         moved = (
-            "If it moved, run `tackroom agent add` on it. To get its files back, make it again, empty, and revert that."
+            f"If it moved, run `tackroom agent add FOLDER --name {shlex.quote(agent.name)}`. "
+            "To get its files back, make it again, empty, and revert that."
         )
         raise BadInput(f'The folder of agent "{agent.name}" is gone: {agent.folder}. {moved}')
     return record_folder(agent, Revision.Kind.OUTSIDE, OUTSIDE, "")

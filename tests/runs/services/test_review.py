@@ -11,7 +11,7 @@ from runs.formats import write_through
 from runs.models import Decision
 from runs.queries.agents import authors_of
 from runs.queries.proposals import approval_of, preview, rejections_of
-from runs.services.agents import scan_agent
+from runs.services.agents import add_agent, scan_agent
 from runs.services.review import approve_proposal, reject_proposal
 from runs.services.undoing import revert_proposal, revert_revision, roll_back
 from tests.support.agents import SOUL, Scout, files_of, status_of
@@ -257,6 +257,14 @@ def test_a_write_goes_through_a_link_and_into_a_folder_that_has_moved(scout):
     scout.folder.symlink_to(scout.folder.rename(scout.folder.with_name("moved")))
     scout.change(BOLD)
     assert (scout.folder / "SOUL.md").is_symlink() and scout.files["persona.md"] == BOLD["SOUL.md"]
+
+
+def test_the_hint_for_a_folder_that_is_gone_works_for_a_renamed_one(scout):
+    renamed = scout.folder.rename(scout.folder.with_name("renamed"))
+    with pytest.raises(BadInput, match="`tackroom agent add FOLDER --name scout`"):
+        scan_agent(name="scout")
+    add_agent(folder=renamed, author="ada", name="scout")
+    assert scan_agent(name="scout").agent.folder == str(renamed)
 
 
 def test_a_name_that_is_not_utf_8_is_refused_by_name(scout):
