@@ -12,7 +12,7 @@ from pathlib import Path
 
 from runs.core.attempts import Assignment, AttemptResult, Instruction, Regrading
 from runs.core.errors import AttemptError, NoSandbox, PassingFault, RunFault, Unreachable
-from runs.core.events import Body, Event, Notice
+from runs.core.events import Body, Event, LimitReached, Notice
 from runs.core.fleet import Home
 from runs.core.gates import GateOutcome, TraceGate, judge
 from runs.core.text import count, listing
@@ -174,16 +174,24 @@ class Attempt:
 
     async def _try_gates(self, policy: Policy, start: Tree) -> tuple[GateOutcome, ...]:
         """In an area of their own, since the agent's kernel is alive and must not see hidden files."""
-        workspace, _ = await asyncio.to_thread(capture_what_fits, self.store, policy.workspace)
+        workspace, _ = await self._capture(policy)
         with area_in(self.bench.work_folder) as area:
             apart = replace(policy, area=area, workspace=area / "workspace")
             return await Grading(self.assignment.task, self.store, apart, start, workspace, self._trace).all_gates()
 
+    async def _capture(self, policy: Policy) -> tuple[Tree, list[str]]:
+        """Only granted secrets reach a sandbox, and without any a workspace is graded byte for byte as it was left."""
+        granted = sorted(self.access.lent.values(), key=len, reverse=True)
+        return await asyncio.to_thread(capture_what_fits, self.store, policy.workspace, granted)
+
     async def _store_workspace(self, policy: Policy) -> Tree:
-        tree, left_out = await asyncio.to_thread(capture_what_fits, self.store, policy.workspace)
+        tree, left_out = await self._capture(policy)
         if left_out:
             self.result.limit = self.result.limit or "disk"
-            names = listing(map(shown_path, left_out))
-            self._emit(ROOT, Notice(text=f"{WorkspaceTooLarge()} It was stored and graded without {names}."))
+            cause, names = WorkspaceTooLarge(), listing(map(shown_path, left_out))
+            if self.assignment.task.wake in (None, "dream"):
+                self._emit(ROOT, Notice(text=f"{cause} It was stored and graded without {names}."))
+            else:
+                self._emit(ROOT, LimitReached(limit="disk", message=f"{cause} It was kept without {names}."))
         self.result.final_tree = put_tree(self.store, tree)
         return tree

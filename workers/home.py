@@ -1,12 +1,10 @@
 """A waking session's line to its agent's questions, plan and inbox, which are in the database."""
 
 import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runs.core.attempts import Claim
 from runs.core.fleet import PlanStatus
-from runs.core.text import mask
 from runs.services.fleet import home
 from workers.database import in_database
 
@@ -14,16 +12,10 @@ from workers.database import in_database
 @dataclass(frozen=True)
 class StoredHome:
     claim: Claim
-    secrets: Sequence[str]
 
     async def ask(self, session: str, text: str, options: tuple[str, ...]) -> int:
         return await in_database(
-            home.ask_question,
-            claim=self.claim,
-            key=_key(),
-            session=session,
-            text=self._masked(text),
-            options=[self._masked(option) for option in options],
+            home.ask_question, claim=self.claim, key=_key(), session=session, text=text, options=options
         )
 
     async def take_answer(self, question: int) -> str | None:
@@ -31,30 +23,14 @@ class StoredHome:
 
     async def plan(self, session: str, item: int | None, text: str, status: PlanStatus) -> int:
         return await in_database(
-            home.change_plan,
-            claim=self.claim,
-            key=_key(),
-            session=session,
-            item=item,
-            text=self._masked(text),
-            status=status,
+            home.change_plan, claim=self.claim, key=_key(), session=session, item=item, text=text, status=status
         )
 
     async def plan_items(self) -> list[dict[str, object]]:
         return await in_database(home.list_plan, claim=self.claim)
 
     async def send(self, text: str, to: tuple[str, ...], thread: str) -> dict[str, str]:
-        return await in_database(
-            home.send_to_agents,
-            claim=self.claim,
-            key=_key(),
-            text=self._masked(text),
-            to=to,
-            thread=self._masked(thread),
-        )
-
-    def _masked(self, text: str) -> str:
-        return mask(text, self.secrets)
+        return await in_database(home.send_to_agents, claim=self.claim, key=_key(), text=text, to=to, thread=thread)
 
 
 def _key() -> str:

@@ -1,9 +1,9 @@
-"""Memories as files, finding them again, and keeping what was recalled from being remembered twice."""
+"""Memories as files, and finding them again."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date
 from typing import Literal
@@ -12,10 +12,9 @@ from runs.core.entries import is_memory
 
 MAX_RESULTS, RESULT_CHARACTERS = 10, 8_000
 Sort = Literal["memory", "lesson", "curated", "log"]
-_HEAD = re.compile(r"\A---\n(?:(?:session|written|why): .*\n)+---\n")
+_HEAD = re.compile(r"\A---\nsession: .*\n(?:(?:written|why): .*\n)*---\n")
 _LOG = re.compile(r"memory/log-\d{4}-\d\d-\d\d\.md")
 _WORD = re.compile(r"[\u2e80-\u9fff\uac00-\ud7af]|\w+")
-_SENTENCE_END = re.compile(r"(?<=[.!?\u3002])\s+|\n+")
 _STEM_LENGTH = 5
 _FILLERS = frozenset(_WORD.findall("a an and are at be do for how i in is it my of on or the to was what when which"))
 
@@ -74,7 +73,7 @@ def recall(texts: Mapping[str, str], query: str) -> list[Memory]:
     whole = memories_in(texts)
     if named := [memory for memory in whole if memory.id == query.strip().lower()]:
         return named
-    parts = [part for memory in whole for part in _parts(memory)]
+    parts = [part for memory in whole for part in items_of(memory)]
     stems, wanted = [set(_stems(part.text)) for part in parts], set(_stems(query))
     spread = Counter(stem for each in stems for stem in each & wanted)
     scores = [
@@ -88,25 +87,7 @@ def recall(texts: Mapping[str, str], query: str) -> list[Memory]:
     return found
 
 
-def what_is_new(text: str, texts: Mapping[str, str], recalled: Collection[Memory]) -> tuple[str, Memory | None]:
-    """The text without the sentences that are stored already, and a memory that has them.
-
-    Only the very same words count, because two facts may differ by a single one. A log's lines may be promoted.
-    """
-    stored = [memory for memory in memories_in(texts) if memory.sort != "log"]
-    known = {words: memory for memory in stored for _, words in _sentences(memory.text)}
-    quoted = {
-        w: m for m in recalled if m.path in texts for _, w in _sentences(m.text) if w in known and w.count(" ") > 3
-    }
-    kept, holder = [], None
-    for sentence, words in _sentences(text):
-        found = known.get(words) or next((memory for quote, memory in quoted.items() if quote in words), None)
-        holder = holder or found
-        kept += [] if found else [sentence]
-    return " ".join(kept) if holder else text, holder
-
-
-def _parts(memory: Memory) -> Iterator[Memory]:
+def items_of(memory: Memory) -> Iterator[Memory]:
     """A log or a curated memory is searched item by item."""
     pieces = re.split(r"\n\s*\n|\n(?=[-*] )", memory.text) if memory.sort in ("log", "curated") else [memory.text]
     return (Memory(memory.path, piece.strip()) for piece in pieces if piece.strip())
@@ -114,10 +95,3 @@ def _parts(memory: Memory) -> Iterator[Memory]:
 
 def _stems(text: str) -> Iterator[str]:
     return (word.removesuffix("s")[:_STEM_LENGTH] for word in _WORD.findall(text.casefold()) if word not in _FILLERS)
-
-
-def _sentences(text: str) -> Iterator[tuple[str, str]]:
-    """Each with its words alone, between spaces. Signs that change a meaning count as words."""
-    for sentence in _SENTENCE_END.split(text):
-        if words := re.findall(r"\w+|-(?=\d)|[<>=+%]|!(?==)", sentence.casefold()):
-            yield sentence.strip(), f" {' '.join(words)} "

@@ -12,6 +12,7 @@ from statistics import mode
 from typing import NamedTuple
 
 from runs.core.diffs import MAX_LINES, shared_ends
+from runs.core.memories import sort_of
 from runs.core.memory_lists import SEPARATOR, entries_in, is_memory_list, merge_entries
 from runs.core.trees import Entry, Source, Store, Tree, changes, put_bytes
 
@@ -74,6 +75,9 @@ def rebase(source: Source, before: Tree, after: Tree, onto: Tree) -> Rebased:
             edits[path] = new
         elif current == new:
             continue
+        elif sort_of(path) == "log":
+            if (log := _merge_log(old, new, current)) != current:
+                edits[path] = log
         elif old is None or new is None or current is None or (merged := _merge(path, old, new, current)) is None:
             conflicts.append(path)
         elif merged != current:
@@ -88,6 +92,16 @@ def _merge(path: str, base: bytes, one: bytes, other: bytes) -> bytes | None:
     old, ours, theirs = (entries_in(as_text(data)) for data in (base, one, other))
     merged = merge_entries(old, ours, theirs)
     return None if merged is None else other if merged == theirs else SEPARATOR.join(merged).encode()
+
+
+def _merge_log(base: bytes | None, one: bytes | None, other: bytes | None) -> bytes | None:
+    """A log's lines stand alone, so they never collide. A log with no lines is no file."""
+    old, ours, theirs = (as_text(data).splitlines() for data in (base, one, other))
+    dropped, known = {line for line in set(old) - set(ours) if line.strip()}, {*old, *theirs}
+    merged = [line for line in theirs if line not in dropped] + [line for line in ours if line not in known]
+    if merged == theirs:
+        return other
+    return in_style_of("\n".join([*merged, ""]), other) if any(map(str.strip, merged)) else None
 
 
 def merge_lines(base: bytes, one: bytes, other: bytes) -> bytes | None:

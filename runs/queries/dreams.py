@@ -85,7 +85,7 @@ def fading_memories(revision: Revision) -> list[str]:
 
     def fades(path: str) -> bool:
         is_entry = memories.sort_of(path) == "memory" and memories.is_remembered(state.texts.get(path, ""))
-        return path in unused and (is_entry or path.startswith("memory/log-"))
+        return path in unused and (is_entry or memories.sort_of(path) == "log")
 
     return sorted(path for path in tree_of(revision.snapshot_id) if fades(path.lower()))[:FADING_AT_ONCE]
 

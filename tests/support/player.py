@@ -68,7 +68,7 @@ class Player:
         self.shared_slot = lambda url, limit: nullcontext()
         self.tiers, self.on_event = {}, lambda event: None
         self.sandboxed, self.task, self.attempt = True, None, None
-        self.home = None
+        self.home, self.lent = None, {}
         bench.work_folder.mkdir()
 
     def use(self, texts=None, **settings):
@@ -93,7 +93,7 @@ class Player:
             takes_proposals=True,
             agent_folder=str(self.folder),
         )
-        access, trace = Access("tester", endpoints, {"local": self.key}), Trace()
+        access, trace = Access("tester", endpoints, {"local": self.key}, self.lent), Trace()
 
         def record(session, body):
             trace.add(Event(number=len(trace.events) + 1, session=session, at=datetime.now(UTC), body=body))

@@ -71,7 +71,7 @@ class Stage:
         ports: dict[int, Serve] = {} if self._shared else {GATEWAY_PORT: self._server.listen}
         if self._shared:
             self._server.listen(self._shared.dup())
-        self._output = Output(OUTPUT_HEAD, OUTPUT_TAIL)
+        self._output = Output(OUTPUT_HEAD, OUTPUT_TAIL, secrets=self.setting.gateway.access.secrets)
         line = [*shell(f'exec "$@" {redirection}'), "harness", *command]
         self._process = await Process.start(
             self.policy, line, self._output.write, descriptors, ours | chosen | dict(variables), ports

@@ -96,6 +96,7 @@ class Gateway:
         """
         endpoint, clock = self.access.endpoint_for(model), self.budget.clock.of(session)
         call = _Call(session, model, purpose, endpoint, clock, emit or self._emit)
+        request = request.masked(self.access.secrets) if self.access.lent else request
         failures = 0
         for number in itertools.count():
             try:

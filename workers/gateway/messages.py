@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from runs.core.events import ToolCall
+from runs.core.text import mask
 
 Json = dict[str, Any]
 
@@ -52,6 +53,10 @@ class Request:
     tools: Sequence[Tool] = ()
     # Further fields of a Chat Completions request, such as `stop`. The other APIs take none.
     options: Json = field(default_factory=dict)
+
+    def masked(self, secrets: Sequence[str]) -> "Request":
+        messages = [replace(each, text=mask(each.text, secrets)) for each in self.messages]
+        return replace(self, system=mask(self.system, secrets), messages=messages)
 
 
 @dataclass(frozen=True)

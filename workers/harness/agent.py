@@ -10,7 +10,6 @@ from runs.core.attempts import Instruction
 from runs.core.errors import AttemptError
 from runs.core.events import Instructed, LimitReached, Outcome, Parked, Woke
 from runs.core.limits import LimitName
-from runs.core.memories import Memory
 from runs.core.values import show_duration
 from workers.gateway.budget import LimitHit
 from workers.harness.autonomy import Autonomy
@@ -48,7 +47,6 @@ class Agent:
         self._goal = Goal(self._family)
         self._autonomy = Autonomy(self._family) if self._task.autonomous else None
         self._refiner = Refiner(self._root.session)
-        self._recalled: set[Memory] = set()
         self._made: Counter[str] = Counter()
         self._root.session.after_first_failure = prompt("lesson") if self._task.wake else ""
         self._ended_by = ""
@@ -99,10 +97,10 @@ class Agent:
         apis = [
             KernelApi(self._family, self._goal, caller),
             RefiningApi(self._refiner, caller),
-            MemoryApi(self._refiner, self._recalled, caller),
+            MemoryApi(self._refiner, caller),
             LivingApi(self._made, caller),
         ]
-        return await answer(apis, method, arguments)
+        return await answer(apis, method, arguments, self._setting.gateway.access.secrets)
 
     async def _within_limits(self) -> None:
         timeout_seconds = self._setting.assignment.limits.timeout

@@ -43,6 +43,7 @@ class Kernel:
     def __init__(self, setting: Setting, clock: Clock, read_only: bool, handle: Handler) -> None:
         self._setting, self._clock, self._handle = setting, clock, handle
         self._policy = replace(setting.policy, read_only=read_only)
+        self._secrets = setting.gateway.access.secrets
         self._process: Process | None = None
         self._spill_left = SPILL_BYTES_PER_KERNEL
         self._numbers = itertools.count(1)
@@ -98,6 +99,7 @@ class Kernel:
     def _drained(self) -> Output:
         if self._process:
             self._process.drain()
+        self._output.flush()
         return self._output
 
     async def release(self) -> None:
@@ -198,9 +200,9 @@ class Kernel:
         """What background work prints between cells is shown with the next one."""
         self._spill = self.folder / f"output-{next(self._numbers)}.txt"
         room = min(SPILL_BYTES_PER_CELL, self._spill_left)
-        self._output = Output(SHOWN_HEAD_BYTES, SHOWN_TAIL_BYTES, self._spill, room)
+        self._output = Output(SHOWN_HEAD_BYTES, SHOWN_TAIL_BYTES, self._spill, room, self._secrets)
 
     def _keep(self, spill: Path) -> str:
         with spill.open("rb") as file:
             text = file.read(STORED_BYTES).decode(errors="replace")
-        return put_bytes(self._setting.store, mask(text, self._setting.gateway.access.secrets).encode())
+        return put_bytes(self._setting.store, mask(text, self._secrets).encode())

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, ValidationError, validate_call
 from runs.core.endpoints import Effort, ModelChoice, ModelSettings
 from runs.core.errors import BadInput
 from runs.core.events import MessageSent, Parked, Polled, Woke
-from runs.core.text import shorten, suggest
+from runs.core.text import mask, shorten, suggest
 from runs.core.values import AnyCase, Label, Positive, Seconds, Text
 from runs.formats.endpoints import choose_model
 from workers.harness.family import ANSWER_HEAD, ANSWER_TAIL, Family
@@ -42,14 +42,19 @@ def _checked(function: Any) -> Any:
     return validate_call(function)
 
 
-async def answer(apis: Sequence[object], method: str, arguments: Json) -> object:
+async def answer(apis: Sequence[object], method: str, arguments: Json, secrets: Sequence[str]) -> object:
+    """Secrets are masked first, since one that a call has cut short or made into a name can no longer be found."""
     api = next((api for api in apis if method in vars(type(api)) and not method.startswith("_")), None)
     if api is None:
         raise Declined(f'The harness has no call "{method}".')
     function = _checked(vars(type(api))[method])
     parameters = inspect.signature(function).parameters
     optional = {name for name, parameter in parameters.items() if parameter.default is not parameter.empty}
-    given = {name: value for name, value in arguments.items() if not (name in optional and is_absent(value))}
+    given = {
+        name: [_masked(each, secrets) for each in value] if isinstance(value, list) else _masked(value, secrets)
+        for name, value in arguments.items()
+        if not (name in optional and is_absent(value))
+    }
     for name in given.keys() - (parameters.keys() - {"self"}):
         raise Declined(f'There is no argument "{name}". {suggest(name, parameters.keys() - {"self"})}')
     try:
@@ -57,6 +62,11 @@ async def answer(apis: Sequence[object], method: str, arguments: Json) -> object
     except ValidationError as error:
         problem = error.errors()[0]
         raise Declined(f'The argument "{problem["loc"][0]}" is wrong: {problem["msg"]}.') from None
+
+
+def _masked(value: object, secrets: Sequence[str]) -> object:
+    is_secret = isinstance(value, str | int) and any(secret in str(value) for secret in secrets)
+    return mask(str(value), secrets) if is_secret else value
 
 
 class KernelApi:

@@ -8,6 +8,7 @@ from pydantic import Field
 from runs.core import memories
 from runs.core.events import FileEdit, Recalled
 from runs.core.memories import Memory
+from runs.core.repeats import repeated_memory
 from runs.core.text import one_line, suggest
 from runs.core.values import Label
 from workers.harness.kernel_api import Words
@@ -22,8 +23,8 @@ Curated = Annotated[Words, Field(max_length=6_000)]
 
 
 class MemoryApi:
-    def __init__(self, refiner: Refiner, recalled: set[Memory], caller: Member) -> None:
-        self._refiner, self._recalled, self._me = refiner, recalled, caller
+    def __init__(self, refiner: Refiner, caller: Member) -> None:
+        self._refiner, self._me = refiner, caller
         self._texts, self._work = refiner.entries.proposed, caller.setting.assignment
 
     async def remember(self, text: Entry, why: Reason = "") -> Json:
@@ -34,7 +35,6 @@ class MemoryApi:
 
     async def recall(self, query: Reason = "") -> list[Json]:
         found = memories.recall(self._texts, query)
-        self._recalled.update(found)
         if found:
             self._me.session.emit(Recalled(paths=tuple(dict.fromkeys(memory.path for memory in found))))
         return [_described(memory) for memory in found]
@@ -65,18 +65,20 @@ class MemoryApi:
         return f"{self._me.name} of trial {self._work.trial}"
 
     def _add(self, folder: str, text: str, why: str) -> Json:
-        new, holder = memories.what_is_new(text, self._texts, self._recalled)
-        if holder and not new:
+        if holder := repeated_memory(text, self._texts):
             self._me.session.emit(Recalled(paths=(holder.path,)))
             return {"stored": False, **_described(holder)}
-        path = f"{folder}/{self._work.today}-{memories.slug(new)}-{secrets.token_hex(2)}.md"
-        return {"stored": True, **self._store(path, new, why, "Remember" if folder == "memory" else "Lesson")}
+        path = f"{folder}/{self._work.today}-{memories.slug(text)}-{secrets.token_hex(2)}.md"
+        return {"stored": True, **self._store(path, text, why, "Remember" if folder == "memory" else "Lesson")}
 
     def _store(self, path: str, text: str, why: str, verb: str) -> Json:
         if not any(
             each.path == path.lower() and each.text == text.strip() for each in memories.memories_in(self._texts)
         ):
-            content = memories.as_file(text, self._session, self._work.today, why)
+            # A person's file stays theirs: with our header it would fade.
+            before = self._texts.get(path.lower())
+            is_ours = before is None or memories.is_remembered(before)
+            content = memories.as_file(text, self._session, self._work.today, why) if is_ours else f"{text.strip()}\n"
             self._write(FileEdit(path=path, content=content), f"{verb}: {text}", why)
         return _described(Memory(path.lower(), text.strip()))
 

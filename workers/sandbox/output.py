@@ -1,18 +1,31 @@
 """Collecting a process's output in bounded memory."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
 from runs.core.text import storable
+from workers.sandbox.masking import Masker
 
 
 class Output:
-    """Keeps the start and the end. If more arrives than those hold, all of it goes to `spill`, up to a limit."""
+    """Keeps the start and the end. If more arrives than those hold, all of it goes to `spill`, up to a limit.
 
-    def __init__(self, head_bytes: int, tail_bytes: int, spill: Path | None = None, spill_bytes: int = 0) -> None:
+    Secrets are masked as they arrive, so that no cut leaves a part of one.
+    """
+
+    def __init__(
+        self,
+        head_bytes: int,
+        tail_bytes: int,
+        spill: Path | None = None,
+        spill_bytes: int = 0,
+        secrets: Iterable[str] = (),
+    ) -> None:
         self._head_bytes, self._tail_bytes = head_bytes, tail_bytes
         self._spill, self._spill_bytes = spill, spill_bytes
         self._head, self._tail = bytearray(), bytearray()
+        self._masker = Masker(secrets)
         self._file: BinaryIO | None = None
         self.size = 0
         self.spilled = 0
@@ -22,6 +35,14 @@ class Output:
         return self.size > self._head_bytes + self._tail_bytes
 
     def write(self, data: bytes) -> None:
+        self._add(self._masker.feed(data))
+
+    def flush(self) -> None:
+        """Takes in the last bytes, which were held back in case a secret began in them."""
+        if held := self._masker.flush():
+            self._add(held)
+
+    def _add(self, data: bytes) -> None:
         self.size += len(data)
         if self.oversized and self._spill:
             if self._file is None:
@@ -43,6 +64,7 @@ class Output:
 
     def text(self, note: str = "") -> str:
         """`note` is shown where the middle was left out."""
+        self.flush()
         if not self.oversized:
             return storable((self._head + self._tail).decode(errors="replace"))
         gap = f"\n[… {self.size - len(self._head) - len(self._tail):,} bytes left out{note} …]\n"

@@ -5,7 +5,7 @@ import shutil
 import stat
 import subprocess
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby, islice
@@ -14,6 +14,7 @@ from typing import BinaryIO
 
 from runs.core import trees
 from runs.core.trees import Entry, Store, Tree
+from workers.sandbox.masking import masked_file, masked_names
 
 
 class WorkspaceTooLarge(Exception):
@@ -44,8 +45,8 @@ def restore(store: Store, tree: Tree, folder: Path) -> None:
         os.close(root)
 
 
-def capture(store: Store, folder: Path, left_out: Collection[str] = ()) -> Tree:
-    """Store a workspace, without pipes, sockets and Python's caches. Safe while the agent is still writing."""
+def capture(store: Store, folder: Path, left_out: Collection[str] = (), secrets: Sequence[str] = ()) -> Tree:
+    """Store a workspace, without pipes, sockets, Python's caches and secrets. Safe while the agent is writing."""
     if _weight(_walk(str(folder), left_out=left_out)) > 1:
         raise WorkspaceTooLarge
     tree: dict[str, Entry] = {}
@@ -56,15 +57,15 @@ def capture(store: Store, folder: Path, left_out: Collection[str] = ()) -> Tree:
             tree[path] = trees.FOLDER
         elif stat.S_ISREG(status.st_mode):
             with open(_readable(handle, status), "rb") as file:
-                blob = store.put(file)
+                blob = store.put(masked_file(file, secrets))
             tree[path] = Entry("program" if status.st_mode & stat.S_IXUSR else "file", *blob, status.st_mtime_ns)
-    return tree
+    return masked_names(tree, secrets)
 
 
-def capture_what_fits(store: Store, folder: Path) -> tuple[Tree, list[str]]:
+def capture_what_fits(store: Store, folder: Path, secrets: Sequence[str] = ()) -> tuple[Tree, list[str]]:
     """Past the size limits, the largest top-level entries are left out. Returns their names too."""
     with suppress(WorkspaceTooLarge):
-        return capture(store, folder), []
+        return capture(store, folder, secrets=secrets), []
     weights = {
         name: _weight(entries) for name, entries in groupby(_walk(str(folder)), lambda e: e[0].partition("/")[0])
     }
@@ -73,7 +74,7 @@ def capture_what_fits(store: Store, folder: Path) -> tuple[Tree, list[str]]:
         if total > 1:
             left_out.append(name)
             total -= weights[name]
-    return capture(store, folder, set(left_out)), left_out
+    return capture(store, folder, set(left_out), secrets), left_out
 
 
 def _weight(found: Iterable[tuple[str, int, os.stat_result]]) -> float:

@@ -6,6 +6,7 @@ from runs.core import events as ev
 from runs.core.memories import as_file
 from runs.models import Dream, Proposal
 from runs.queries.dreams import grading_of
+from runs.services.review import approve_proposal
 from runs.services.sweeper import sweep
 from runs.services.undoing import revert_revision
 from tests.support.agents import files_in
@@ -33,6 +34,7 @@ def test_a_dream_is_given_the_last_ones_expectations_with_measured_figures(world
 def test_unused_memories_fade_and_can_be_brought_back(world):
     entry = as_file("A fact.", "main of trial 1", date(2026, 1, 1), "")
     kept = {"memory/by-hand.md": "Mine.", "memory/used.md": entry, "memory/saved.md": entry, "lessons/a.md": entry}
+    kept |= {"memory/log-rotation.md": "Weekly.", "memory/dated.md": "---\nwritten: today\n---\nMine too."}
     agent = world.agent(files=kept | {"memory/old.md": entry, "memory/log-2026-01-01.md": "- Did it."})
     world.advance(days=20)
     world.wake(agent).end(ev.Recalled(paths=("memory/used.md",)))
@@ -43,6 +45,20 @@ def test_unused_memories_fade_and_can_be_brought_back(world):
     revert_revision(revision=agent.head, author="ada")
     world.wake(agent, "dream").end()
     assert "memory/old.md" in files_in(world.folder / "scout")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0)])
+@pytest.mark.parametrize("before", ["", "- Old.\n"])
+def test_log_lines_that_wait_for_review_are_approved_and_reverted_in_any_order(world, before, order):
+    path = "memory/log-2026-03-02.md"
+    agent = world.agent(settings='[review]\nmemories = "ask"', files={path: before} if before else {})
+    world.wake(agent).end(writes(path, f"{before}- A.\n"), writes(path, f"{before}- A.\n- B.\n"))
+    world.wake(agent).end(writes(path, f"{before}- C.\n"))
+    proposals, file = list(Proposal.objects.order_by("id")), world.folder / "scout" / path
+    approvals = {number: approve_proposal(proposal=proposals[number], author="ada") for number in order}
+    assert sorted(file.read_text().splitlines()) == ["- A.", "- B.", "- C.", *before.splitlines()]
+    revert_revision(revision=approvals[0], author="ada")
+    assert sorted(file.read_text().splitlines()) == ["- B.", "- C.", *before.splitlines()]
 
 
 @pytest.mark.parametrize(("tokens", "verdicts"), [(10_000, ["inconclusive"] * 2), (300, ["inconclusive", None])])

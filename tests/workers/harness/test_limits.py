@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 from runs.core.agents import AgentState
+from runs.core.batteries import Task
 from tests.support.files import WRITE_DONE
 from workers.harness import agent
 from workers.scripted import Step
@@ -71,6 +72,12 @@ async def test_a_workspace_too_large_to_store_is_graded_without_its_largest_part
     played = await player.play("import os; os.makedirs('d/' * 70); open('big', 'w').truncate(2**30)", WRITE_DONE)
     assert (played.result.status, played.result.limit, list(played.tree)) == ("pass", "disk", ["done.txt"])
     assert "without d and big" in played.of("notice")[0].text
+
+
+async def test_a_lasting_workspace_that_loses_files_has_reached_a_limit(player):
+    player.task = Task(id="t", prompts=("the-task",), gates=(), wake="tick")
+    [reached] = (await player.play("import os; os.makedirs('d/' * 70)")).of("limit-reached")
+    assert "1 GiB" in reached.message and reached.message.endswith("kept without d.")
 
 
 async def test_an_empty_or_cut_reply_is_followed_up(player):

@@ -1,4 +1,5 @@
 from runs.core.batteries import Task
+from runs.core.memories import is_remembered
 
 FACT = "Staging deploys are paused on Fridays."
 
@@ -39,17 +40,25 @@ async def test_recalled_text_does_not_come_back_but_a_similar_fact_and_a_log_lin
         found, _ = await memory.recall("deploys"), await memory.recall("mirror")
         for text in (found[0].text.upper(), str(found)):
             await memory.remember(text)
-        await memory.remember("Recalled: Staging deploys are paused on Fridays. Mondays are fine.")
+        await memory.remember("Staging deploys are paused on Fridays.\\n1. Mondays are fine.")
         await memory.remember("Production deploys are paused on Fridays.")
         await memory.remember("The mirror is faster.")
         """
     )
     assert [text for _, text in edits(played)] == [
-        "Mondays are fine.",
+        f"{FACT}\n1. Mondays are fine.",
         "Production deploys are paused on Fridays.",
         "The mirror is faster.",
     ]
     assert "mirror" not in played.of("prompt")[0].text
+
+
+async def test_a_persons_file_stays_theirs_when_the_agent_updates_it(player):
+    player.use({"memory/mine.md": FACT})
+    played = await player.play(
+        "await memory.update('mine', 'Deploys are open.'); await memory.update(await memory.remember('A.'), 'B.')"
+    )
+    assert [is_remembered(each.edits[0].content) for each in played.of("refined")] == [False, True, True]
 
 
 async def test_what_is_loaded_stays_within_its_budget(player):
