@@ -15,7 +15,7 @@ WakeKind = Literal["tick", "dream", "chat", "inbox"]
 PlanStatus = Literal["intended", "done", "stuck", "dropped"]
 WAKE_LIMITS = LimitChoices(timeout=10 * 60, max_turns=60, max_tokens=1_000_000)
 ERRORS_BEFORE_PAUSE = 3
-# What a call is charged against a budget when its server reports no usage.
+# What a call is charged against a budget when its server reports no usage, or it is cut off unanswered.
 UNREPORTED_CALL_TOKENS = 10_000
 
 
@@ -47,7 +47,11 @@ class Allowance(Frozen):
 
 
 def charged_tokens(spent: Tally) -> int:
-    return spent.input_tokens + spent.output_tokens + spent.calls_without_tokens * UNREPORTED_CALL_TOKENS
+    return spent.input_tokens + spent.output_tokens + unreported_calls(spent) * UNREPORTED_CALL_TOKENS
+
+
+def unreported_calls(spent: Tally) -> int:
+    return spent.calls_without_tokens + spent.cut_calls
 
 
 class DreamSettings(Frozen):

@@ -1,6 +1,6 @@
 """The first prompt of a tick, a chat or an inbox's session. Every part is bounded, so it does not grow with age."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from django.db.models import Q
@@ -14,13 +14,13 @@ from runs.queries.agents import state_of
 from runs.queries.fleet import OPEN_STATUSES
 
 LINES_OF_EACH_KIND = 8
-CHATS_SHOWN = 6
+CHATS_SHOWN, FAILURES_SHOWN = 6, 4
 
 
 def briefing(wake: Wake, revision: Revision, letters: Sequence[Letter]) -> str:
     agent, zone = wake.agent, revision.snapshot.agent_settings.heartbeat.zone
     ended = agent.wakes.filter(run__isnull=False).exclude(pk=wake.pk).order_by("-at", "-number")
-    last_tick, last = ended.filter(kind="tick").first(), ended.exclude(kind="dream").first()
+    last_tick = ended.filter(kind="tick").first()
     messages = [letter for letter in letters if letter.kind != Letter.Kind.ANSWER]
     opening = words(wake.kind, now=f"{timezone.now().astimezone(zone):%A %Y-%m-%d %H:%M %Z}", thread=wake.thread)
     parts = {
@@ -29,7 +29,9 @@ def briefing(wake: Wake, revision: Revision, letters: Sequence[Letter]) -> str:
         "Since your last tick": (list(_changes(agent, last_tick)) or ["Nothing has changed."])
         if wake.kind == "tick"
         else [],
-        "Your last session went wrong": _failure(last),
+        "Your last session went wrong": _failures(
+            ended.exclude(kind="dream").only("state", "reason", "agent")[:FAILURES_SHOWN]
+        ),
         "Your plan": [
             _item(*row)
             for row in agent.plan_items.filter(status__in=OPEN_STATUSES).values_list("id", "status", "text", "note")
@@ -64,10 +66,14 @@ def _message(letter: Letter) -> str:
     return f"From {letter.sender} ({letter.source}):\n{quoted}\n"
 
 
-def _failure(last: Wake | None) -> list[str]:
-    if last is None or last.state not in (Wake.State.ERROR, Wake.State.STOPPED):
-        return []
-    return [one_line(last.reason, 400), *[words("lesson")] * (last.state == Wake.State.STOPPED)]
+def _failures(latest_first: Iterable[Wake]) -> list[str]:
+    """It looks back past errors, since those sessions may never have read what they were told."""
+    lines = []
+    for wake in latest_first:
+        lines += [one_line(wake.reason, 600), words("lesson") * (wake.state == Wake.State.STOPPED)]
+        if wake.state != Wake.State.ERROR:
+            break
+    return list(dict.fromkeys(filter(None, lines)))
 
 
 def _earlier(wake: Wake) -> Iterator[str]:

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet, Subquery
 
 from runs.core.agents import AgentSettings
-from runs.core.fleet import charged_tokens
+from runs.core.fleet import charged_tokens, unreported_calls
 from runs.core.reports import MemberReport, PlanItemReport, QuestionReport
+from runs.core.schedule import Heartbeat
 from runs.core.usage import Tally
 from runs.models import Agent, Letter, Life, PlanItem, Proposal, Question, Revision, Snapshot, Wake
-from runs.queries.budgets import budget_pause, fleet_pause, spent_today
+from runs.queries.budgets import budget_pause, day_start, fleet_pause, spent_today
 
 OPEN_STATUSES = ("intended", "stuck")
 STRIP_LENGTH, LETTERS_SHOWN = 36, 30
@@ -49,6 +50,10 @@ class Member:
     @property
     def spent_tokens(self) -> int:
         return charged_tokens(self.spent)
+
+    @property
+    def unreported_calls(self) -> int:
+        return unreported_calls(self.spent)
 
     @property
     def spent_share(self) -> float:
@@ -91,6 +96,15 @@ def members(agents: Sequence[Agent]) -> list[Member]:
         spent_today(settings),
         fleet_pause(),
     )
+
+    def next_run(pk: int, due: datetime | None, schedule: Heartbeat) -> datetime | None:
+        """Slots go on falling due during a pause, but only to be skipped."""
+        if lives[pk].pause or paused:
+            return None
+        if due and budget_pause(settings[pk], spent[pk]):
+            return schedule.next_after(day_start(settings[pk]) + timedelta(days=1, microseconds=-1))
+        return due
+
     return [
         Member(
             agent=agent,
@@ -98,8 +112,8 @@ def members(agents: Sequence[Agent]) -> list[Member]:
             pause=lives[pk].pause or paused or budget_pause(settings[pk], spent[pk]),
             can_resume=bool(lives[pk].pause),
             strip=strips[pk],
-            next_tick_at=lives[pk].next_tick_at,
-            next_dream_at=lives[pk].next_dream_at,
+            next_tick_at=next_run(pk, lives[pk].next_tick_at, settings[pk].heartbeat),
+            next_dream_at=next_run(pk, lives[pk].next_dream_at, settings[pk].dream_schedule),
             spent=spent[pk],
             plan=plans[pk],
             last_dream=dreams.get(pk),

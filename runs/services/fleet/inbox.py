@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from runs.core.errors import Refused
+from runs.core.errors import BadInput, Refused
 from runs.core.text import one_line
 from runs.models import Agent, Letter, Wake
 from runs.services.dispatch import offer_work
@@ -48,6 +48,8 @@ def post(
     *, agents: Sequence[Agent], text: str, thread: str, source: str, sender: str, key: str = "", hops: int = 0
 ) -> dict[str, str]:
     """Adds to a thread's pool. Returns what became of it for each agent."""
+    if not agents:
+        raise BadInput('That would reach no agent, so nothing was sent. Name at least one in "agents".')
     text, thread, sender = checked_text(text, most=MAX_CHARACTERS), one_line(thread, 200), one_line(sender, 200)
     if source == "webhook":
         hops = _hops_of_echo(sender, thread)

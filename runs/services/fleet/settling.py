@@ -26,7 +26,7 @@ def _settle(life: Life, wake: Wake) -> None:
     assert wake.run
     trial = wake.run.trials.get()
     attempt = trial.attempts.last()
-    wake.state, wake.reason = _ending(wake.run, trial, attempt)
+    wake.state, wake.reason = _ending(wake, trial, attempt)
     wake.reply = shorten(_last_words(attempt), REPLY_HEAD, REPLY_TAIL) if attempt else ""
     wake.save()
     if attempt and attempt.final_tree and wake.kind != "dream":
@@ -43,14 +43,28 @@ def _settle(life: Life, wake: Wake) -> None:
         alert_pause(life.agent, f"budget {day_start(settings).date()}", f"{spent} It wakes again tomorrow.")
 
 
-def _ending(run: Run, trial: Trial, attempt: Attempt | None) -> tuple[str, str]:
-    if run.status == Run.Status.CANCELLED:
-        return Wake.State.CANCELLED, run.stop_reason
-    if trial.status == Trial.Status.ERROR:
-        return Wake.State.ERROR, trial.reason
-    if reached := attempt and attempt.events.filter(kind="limit-reached").last():
-        return Wake.State.STOPPED, reached.data["message"]
-    return Wake.State.FINISHED, ""
+def _ending(wake: Wake, trial: Trial, attempt: Attempt | None) -> tuple[str, str]:
+    """However it ended, the reason names every limit that it reached. Files that were lost come first."""
+    assert wake.run
+    reached = attempt.events.filter(kind="limit-reached").order_by("-number") if attempt else ()
+    limits = [event.data["message"] for event in reached]
+    if wake.run.status == Run.Status.CANCELLED:
+        state, cause = Wake.State.CANCELLED, wake.run.stop_reason
+    elif trial.status == Trial.Status.ERROR:
+        state, cause = Wake.State.ERROR, trial.reason
+    elif attempt and _went_unanswered(wake, attempt):
+        state, cause = Wake.State.ERROR, "The model never answered."
+    else:
+        state, cause = Wake.State.STOPPED if limits else Wake.State.FINISHED, ""
+    return state, " ".join([*limits, cause]).strip()
+
+
+def _went_unanswered(wake: Wake, attempt: Attempt) -> bool:
+    """An outside harness may finish a tick without the model, but a letter left unread would wake it without end."""
+    if attempt.events.filter(kind="reply").exists():
+        return False
+    was_cut_off = attempt.events.filter(kind__in=["call-failed", "limit-reached"]).exists()
+    return was_cut_off or wake.letters.filter(came_late=False).exists()
 
 
 def _last_words(attempt: Attempt) -> str:

@@ -105,9 +105,9 @@ def _next_thread(life: Life, inbox: InboxSettings) -> tuple[str, datetime | None
 
 
 def _pass_on(life: Life, running: Wake) -> None:
-    """A person's message does not wait for the session to end."""
+    """A person's message does not wait for the session to end, unless it is a dream, whose last reply is its report."""
     root = Session.objects.filter(attempt__trial__run=running.run_id, parent=None, outcome="running").first()
-    if root is None:
+    if root is None or running.kind == "dream":
         return
     for letter in waiting_letters(life.agent).filter(kind=Letter.Kind.DIRECT)[:LETTERS_AT_ONCE]:
         try:

@@ -64,6 +64,15 @@ def test_the_fleet_page_is_sent_again_only_when_it_has_changed(world, signed_in)
     assert "Paused by tester." in signed_in.get(**again).text
 
 
+def test_a_paused_agents_card_promises_no_tick_before_the_pause_ends(world, signed_in):
+    agent = world.agent(settings='[heartbeat]\nevery = "1m"\n[daily_budget]\ntokens = 50')
+    world.advance()
+    world.wake(agent).end()
+    assert "Tue 3 Mar 00:00 UTC" in signed_in.get("/agents/").text
+    signed_in.post(f"/agents/{agent.pk}/act/", {"action": "pause"})
+    assert "none while it is paused" in signed_in.get("/agents/").text
+
+
 @pytest.mark.parametrize("typed", [{}, {"text": " "}])
 def test_an_empty_answer_closes_nothing_and_only_an_approver_sets_directives(world, signed_in, typed):
     world.wake(world.agent()).ask("Which?")

@@ -7,7 +7,9 @@ from django.conf import settings
 
 from runs.core import events as ev
 from runs.core.errors import Refused
+from runs.core.usage import Tally
 from runs.models import Alert, Instruction, Letter, Question, Wake
+from runs.queries.fleet import members, persistent_agents
 from runs.services.fleet import home
 from runs.services.fleet.alerts import send_alerts
 from runs.services.fleet.inbox import post, send_direct
@@ -37,6 +39,8 @@ def test_twenty_comments_on_a_thread_cause_one_run_for_each_agent_and_repeats_ar
     assert [session.end().prompt.count("> Comment") for session in world.awake()] == [20, 20]
     world.advance(hours=1)
     assert Wake.objects.count() == 2 and client.get("/api/runs").status_code == 401
+    refusal = webhook(text="For nobody.", agents=[])
+    assert refusal.status_code == 400 and "reach no agent" in refusal.text
     assert (
         client.post("/api/inbox", {"text": "x"}, "application/json", HTTP_AUTHORIZATION="Bearer no").status_code == 401
     )
@@ -71,6 +75,33 @@ def test_a_direct_message_goes_at_once_on_the_mid_model_and_is_never_lost(world)
     world.advance()
     [again] = world.awake()
     assert [word in again.prompt for word in ("> First.", "> Second.", "> Third.", "- You: Hello.")] == [0, 0, 1, 1]
+
+
+def test_a_message_waits_for_a_dream_to_end(world):
+    agent = world.agent()
+    dream = world.wake(agent, "dream")
+    record_events(claim=dream.claim, batch=numbered(ev.SessionStarted(name="main")))
+    send_direct(agent=agent, text="Hello.", author="ada", waker=Waker())
+    assert not Instruction.objects.exists()
+    dream.end(say="The report.")
+    world.advance()
+    [chat] = world.awake()
+    assert "> Hello." in chat.prompt and dream.wake.reply == "The report."
+
+
+@pytest.mark.parametrize("was_called", [True, False])
+def test_a_message_that_no_model_answers_backs_off_is_charged_and_pauses_the_agent(world, was_called):
+    agent, starts = world.agent(), []
+    cut = ev.CallFailed(model="m", message="Cut off.", usage=Tally(cut_calls=1))
+    send_direct(agent=agent, text="Hello.", author="ada", waker=Waker())
+    for step in range(14):
+        for chat in world.awake():
+            chat.end(*[ev.LimitReached(limit="time", message="Time is up."), cut] * was_called, say=None)
+            starts.append(step * 30)
+        world.advance(seconds=30)
+    assert starts == [0, 60, 180] and "The model never answered." in Alert.objects.get().text
+    [member] = members(list(persistent_agents()))
+    assert (member.state, member.unread, member.spent_tokens) == ("paused", 1, 30_000 * was_called)
 
 
 def test_a_late_answer_reaches_exactly_one_run_whose_model_answers_and_similar_questions_stay_two(world):

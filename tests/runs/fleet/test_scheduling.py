@@ -5,6 +5,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from runs.core.errors import Refused
+from runs.core.events import LimitReached
 from runs.models import Alert, Life, Wake
 from runs.services.fleet import lives
 from runs.services.fleet.scheduling import BUSY, MISSED
@@ -107,6 +108,15 @@ def test_a_spent_budget_pauses_that_agent_alone_until_its_next_day_with_one_aler
     [skip] = poor.wakes.filter(state="skipped")
     assert "budget of 150 tokens" in skip.reason and (skip.due_at.hour, skip.last_due_at.hour) == (11, 23)
     assert Alert.objects.filter(kind="pause").count() == 2
+
+
+def test_lost_files_are_in_the_reason_and_in_each_prompt_until_a_model_has_read_it(world):
+    agent = world.agent()
+    limits = LimitReached(limit="time", message="Time is up."), LimitReached(limit="disk", message="Kept without big.")
+    wake = world.wake(agent).end(*limits).wake
+    assert (wake.state, wake.reason) == ("stopped", "Kept without big. Time is up.")
+    later = [world.wake(agent).end(say=None, status="error"), world.wake(agent).end(), world.wake(agent)]
+    assert ["Kept without big." in session.prompt for session in later] == [True, True, False]
 
 
 def test_repeated_errors_pause_an_agent_and_one_switch_pauses_all(world):
