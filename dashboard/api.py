@@ -232,14 +232,14 @@ def list_batteries(request: HttpRequest, paging: Query[Paging]) -> Any:
 @api.get("/batteries/{battery_id}/leaderboard", response=history.Leaderboard)
 def leaderboard(request: HttpRequest, battery_id: Id) -> Any:
     battery = get_object_or_404(Battery, pk=battery_id)
-    return history.leaderboard(battery, history.finished_runs(battery))
+    return history.leaderboard(battery)
 
 
 @api.get("/batteries/{battery_id}/trend", response=list[history.TrendPoint])
 def trend(request: HttpRequest, battery_id: Id) -> Any:
     """Oldest first."""
     battery = get_object_or_404(Battery, pk=battery_id)
-    return history.trend(battery, history.finished_runs(battery))
+    return history.trend(battery)
 
 
 @api.get("/agents/{name}/revisions", response=list[RevisionReport])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from runs.models import Run, Trial
+from runs.models import Trial
 from runs.queries.history import Standing, TrendPoint
 from runs.queries.usage import Usage
 
@@ -55,23 +55,30 @@ def trials_chart(trials: Sequence[Trial]) -> Chart:
     return Chart("points", "seconds", "tokens", series, y_format="tokens")
 
 
-def trend_chart(runs: Sequence[Run], trend: Sequence[TrendPoint]) -> Chart:
+def trend_chart(trend: Sequence[TrendPoint], setups: Sequence[tuple[str, str]]) -> Chart:
     """A line for each agent and model. Runs with other tasks or gates are hollow."""
     lines: dict[str, list[Point]] = {}
-    by_id, versions = {run.pk: run for run in runs}, dict[str, str]()
+    versions: dict[str, str] = {}
     marks: list[tuple[float | str, str]] = []
     for each in trend:
-        x, run = f"#{each.run}", by_id[each.run]
+        x = f"#{each.run}"
         if each.harness_changed:
             marks.append((x, each.harness_digest[:6] if versions[each.agent] == each.harness else each.harness))
         versions[each.agent] = each.harness
         label = f"Run {each.run}, {each.at:%Y-%m-%d}: {each.score}" + ", with other tasks or gates" * (not each.ranked)
-        point = Point(x, float(each.score.rate), label, run.get_absolute_url(), each.interval, not each.ranked)
-        lines.setdefault(_setup(run), []).append(point)
-    return Chart("lines", "run", "pass rate", _toned(lines, _setups(runs)), y_format="percent", marks=marks)
+        point = Point(x, float(each.score.rate), label, f"/runs/{each.run}/", each.interval, not each.ranked)
+        lines.setdefault(f"{each.agent}, {each.model}", []).append(point)
+    return Chart(
+        "lines",
+        "run",
+        "pass rate",
+        _toned(lines, [", ".join(each) for each in setups]),
+        y_format="percent",
+        marks=marks,
+    )
 
 
-def cost_chart(runs: Sequence[Run], standings: Sequence[Standing]) -> Chart:
+def cost_chart(standings: Sequence[Standing], setups: Sequence[tuple[str, str]]) -> Chart:
     """By tokens instead if no set-up has a price."""
     is_priced = any(standing.cost_usd_per_trial is not None for standing in standings)
     groups: dict[str, list[Point]] = {}
@@ -79,10 +86,10 @@ def cost_chart(runs: Sequence[Run], standings: Sequence[Standing]) -> Chart:
         if (spent := each.cost_usd_per_trial if is_priced else each.tokens_per_trial) is not None:
             label = f"{each.agent} {each.snapshot[:6]}, {each.model}: {each.score}"
             groups.setdefault(f"{each.agent}, {each.model}", []).append(
-                Point(spent, each.pass_rate, label, f"/runs/{each.runs[0]}/", each.interval)
+                Point(spent, each.pass_rate, label, f"/runs/{each.latest_run}/", each.interval)
             )
     x_title = "cost of a trial" if is_priced else "tokens of a trial (no price is known)"
-    series = _toned(groups, _setups(runs))
+    series = _toned(groups, [", ".join(each) for each in setups])
     return Chart("points", x_title, "pass rate", series, "dollars" if is_priced else "tokens", "percent")
 
 
@@ -92,14 +99,6 @@ def usage_chart(usage: Usage, split: str) -> Chart:
         tokens = used.input_tokens + used.output_tokens
         bars.setdefault(name, []).append(Point(day, tokens, f"{name}, {day}: {tokens:,} tokens"))
     return Chart("bars", "day (UTC)", "tokens", _toned(bars, list(bars)), y_format="tokens")
-
-
-def _setup(run: Run) -> str:
-    return f"{run.revision.agent.name}, {run.model_name}"
-
-
-def _setups(runs: Sequence[Run]) -> list[str]:
-    return list(dict.fromkeys(map(_setup, sorted(runs, key=lambda run: run.pk))))
 
 
 def _toned(groups: dict[str, list[Point]], names: Sequence[str]) -> list[Series]:

@@ -257,4 +257,6 @@ def _follow(wake: "Wake", workers: "OnDemand") -> int:
     if output.mode.json and wake.reason:
         output.note(wake.reason)
     output.result(reports_of([run]), *filter(None, lines), page_url(wake.get_absolute_url()))
-    return exit_status(run) if has_ended else output.INTERRUPTED
+    if not has_ended:
+        return output.INTERRUPTED
+    return output.ERRORS if wake.state == wake.State.ERROR else exit_status(run)

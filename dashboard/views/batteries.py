@@ -29,18 +29,16 @@ def battery(request: HttpRequest, pk: int) -> HttpResponse:
         "versions": battery.versions.order_by("-id")[:RECENT],
         "page": page_of(request, version.tasks.all()),
         "runs": listed_runs(battery=battery.name)[:RECENT],
-        "leaderboard": history.leaderboard(battery, history.finished_runs(battery)),
+        "leaderboard": history.leaderboard(battery),
     }
     return render(request, "batteries/battery.html", context)
 
 
 def trend(request: HttpRequest, pk: int) -> JsonResponse:
     battery = get_object_or_404(Battery, pk=pk)
-    runs = history.finished_runs(battery)
-    return as_chart(trend_chart(runs, history.trend(battery, runs)))
+    return as_chart(trend_chart(history.trend(battery), history.agents_and_models(battery)))
 
 
 def costs(request: HttpRequest, pk: int) -> JsonResponse:
     battery = get_object_or_404(Battery, pk=pk)
-    runs = history.finished_runs(battery)
-    return as_chart(cost_chart(runs, history.leaderboard(battery, runs).standings))
+    return as_chart(cost_chart(history.leaderboard(battery).standings, history.agents_and_models(battery)))

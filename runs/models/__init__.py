@@ -24,6 +24,7 @@ from runs.models.people import ApiToken, LoginLink, Person
 from runs.models.review import Bisection, Decision, Evidence, PendingWrite, Probe, Proof, Proposal
 from runs.models.runs import Attempt, GateResult, Run, Trial
 from runs.models.sessions import Event, Instruction, ModelCall, Session
+from runs.models.usage import UsageSum
 from runs.models.workers import EndpointQueue, Ticket, Worker
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "Ticket",
     "Trial",
     "Undo",
+    "UsageSum",
     "Wake",
     "Worker",
 ]

@@ -250,6 +250,8 @@ class Attempt(models.Model):
     start_tree = models.CharField(max_length=64, blank=True)
     final_tree = models.CharField(max_length=64, blank=True)
     event_count = models.PositiveIntegerField(default=0)
+    # Its model calls have been added to a UsageSum.
+    is_summed = models.BooleanField(default=False, db_default=False)
     wait_seconds = models.FloatField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
     started_at = models.DateTimeField(null=True)
@@ -266,7 +268,10 @@ class Attempt(models.Model):
                 name="one_result_a_trial",
             ),
         ]
-        indexes = [models.Index(fields=["state"])]
+        indexes = [
+            models.Index(fields=["state"]),
+            models.Index(fields=["id"], condition=Q(is_summed=False), name="attempt_unsummed"),
+        ]
         ordering = ["number"]
 
     @property

@@ -1,14 +1,15 @@
 from django.db.models import Count, Q, QuerySet
 
 from runs.core.findings import RULES
-from runs.models import Finding, Run
+from runs.models import Finding, Run, Task, Trial
 
 
 def listed_findings(search: str = "", finding: str = "") -> QuerySet[Finding]:
     findings = Finding.objects.select_related("trial__task", "trial__run__version__battery").defer("trial__task__spec")
     if search:
-        names = ("trial__task__key", "trial__run__version__battery__name", "trial__run__model_name", "sentence")
-        findings = findings.filter(Q(*[(f"{name}__icontains", search) for name in names], _connector=Q.OR))
+        runs = Run.objects.filter(Q(version__battery__name__icontains=search) | Q(model_name__icontains=search))
+        trials = Trial.objects.filter(Q(task__in=Task.objects.filter(key__icontains=search)) | Q(run__in=runs))
+        findings = findings.filter(Q(trial__in=trials) | Q(sentence__icontains=search))
     return (findings.filter(name=finding) if finding else findings).order_by("-trial_id", "id")
 
 

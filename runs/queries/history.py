@@ -1,22 +1,26 @@
 """A battery over time: its leaderboard, its trend, and its runs task by task."""
 
+import json
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Self
+from typing import Any, Self
 
-from django.db.models import Sum
+from django.db.models import Count, F, Max, Min, Q, QuerySet, Sum, TextField
+from django.db.models.expressions import Combinable
+from django.db.models.fields.json import KeyTextTransform
+from django.db.models.functions import Cast
 
 from runs.core.batteries import gates_key
 from runs.core.comparison import score_of
 from runs.core.scores import SCORED
-from runs.core.statistics import Score, interval, pooled
+from runs.core.statistics import Score, interval
 from runs.core.usage import TALLY_FIELDS, Tally
 from runs.core.values import Frozen
 from runs.models import Battery, Run, Trial
 from runs.queries.comparison import fair_results_of
-from runs.queries.runs import listed_runs
 
-RUNS_LOOKED_AT = 500
+RUNS_IN_TREND = 100
 
 
 class Standing(Frozen):
@@ -26,7 +30,8 @@ class Standing(Frozen):
     snapshot: str
     model: str
     settings: str
-    runs: list[int]
+    runs: int
+    latest_run: int
     score: Score
     unscored: int
     pass_rate: float
@@ -35,21 +40,18 @@ class Standing(Frozen):
     tokens_per_trial: float | None
 
     @classmethod
-    def of(cls, runs: Sequence[Run], scored_usage: Mapping[int, Tally]) -> Self:
-        latest, score = runs[0], pooled(run.fair_score for run in runs)
-        used, trials = sum((scored_usage[run.pk] for run in runs), Tally()), score.trials
+    def of(cls, group: Mapping[str, Any], used: Tally) -> Self:
+        score, chosen = Score(group["passes"], group["scored"]), json.loads(group["settings"] or "{}")
         return cls(
-            agent=latest.revision.agent.name,
-            snapshot=latest.revision.snapshot.harness_digest,
-            model=latest.model_name,
-            settings=_settings(latest),
-            runs=[run.pk for run in runs],
+            **{name: group[name] for name in ("agent", "snapshot", "runs", "latest_run")},
+            model=group["named"],
+            settings=", ".join(f"{key.replace('_', ' ')} {each}" for key, each in chosen.items() if each is not None),
             score=score,
-            unscored=sum(run.trial_count for run in runs) - score.trials,
+            unscored=group["tried"] - score.trials,
             pass_rate=float(score.rate),
             interval=interval(score) or (0, 1),
-            cost_usd_per_trial=None if used.cost_usd is None else used.cost_usd / trials,
-            tokens_per_trial=None if used.tokens is None else used.tokens / trials,
+            cost_usd_per_trial=None if used.cost_usd is None else used.cost_usd / score.trials,
+            tokens_per_trial=None if used.tokens is None else used.tokens / score.trials,
         )
 
 
@@ -88,70 +90,85 @@ class GridRow(Frozen):
     flaky: bool
 
 
-def finished_runs(battery: Battery) -> list[Run]:
-    """Newest first. A paired comparison's runs have only the tasks that moved, so they are left out."""
-    runs = listed_runs(battery=battery.name, status=Run.Status.FINISHED).filter(
-        pairing=None, probe=None, fair_scored__gt=0
-    )
-    return list(runs.select_related("revision__snapshot")[:RUNS_LOOKED_AT])
-
-
-def ranked_runs(battery: Battery, runs: Sequence[Run]) -> list[Run]:
-    """Those that had all the battery's current tasks and gates, or else those of the latest run with the most tasks."""
-    current = gates_key(battery.current.tasks.values_list("key", "gates_digest")) if battery.current else ""
-    fullest = max(runs, key=lambda run: run.trial_count // run.trials_per_task, default=None)
-    wanted = fullest.gates_key if fullest and all(run.gates_key != current for run in runs) else current
-    return [run for run in runs if run.gates_key == wanted]
-
-
-def leaderboard(battery: Battery, runs: Sequence[Run]) -> Leaderboard:
-    ranked, groups = ranked_runs(battery, runs), dict[object, list[Run]]()
-    for run in ranked:
-        groups.setdefault(
-            (run.revision.agent_id, harness_of(run), run.model_name, _settings(run), run.terms_key), []
-        ).append(run)
+def leaderboard(battery: Battery) -> Leaderboard:
+    runs = _finished_runs(battery)
+    ranked = runs.filter(gates_key=_ranked_gates(battery))
+    sums = {"passes": Sum("fair_passed"), "scored": Sum("fair_scored"), "tried": Sum("trial_count")}
+    groups = list(ranked.values(**_setup("")).annotate(runs=Count("id"), latest_run=Max("id"), **sums))
     used = _scored_usage(ranked)
-    standings = sorted(
-        (Standing.of(group, used) for group in groups.values()),
-        key=lambda s: (s.pass_rate, s.interval[0]),
-        reverse=True,
-    )
-    return Leaderboard(standings=standings, left_out=len(runs) - len(ranked))
+    standings = [Standing.of(group, used[tuple(group[name] for name in _setup(""))]) for group in groups]
+    standings.sort(key=lambda each: (each.pass_rate, each.interval[0], each.latest_run), reverse=True)
+    return Leaderboard(standings=standings, left_out=runs.count() - sum(each.runs for each in standings))
 
 
-def trend(battery: Battery, runs: Sequence[Run]) -> list[TrendPoint]:
-    """Oldest first."""
-    ranked, latest, points = set(ranked_runs(battery, runs)), dict[int, tuple[str, str]](), []
-    for run in sorted(runs, key=lambda run: run.pk):
-        agent, harness = run.revision.agent, harness_of(run)
+def trend(battery: Battery) -> list[TrendPoint]:
+    """The latest runs, oldest first."""
+    gates, latest, points = _ranked_gates(battery), dict[str, tuple[str, str]](), []
+    columns = ("id", "created_at", "fair_passed", "fair_scored", "gates_key")
+    for run in reversed(_finished_runs(battery).values(*columns, **_setup("")).order_by("-id")[:RUNS_IN_TREND]):
+        harness, score = (run["program"], run["snapshot"]), Score(run["fair_passed"], run["fair_scored"])
         points.append(
             TrendPoint(
-                run=run.pk,
-                at=run.created_at,
-                agent=agent.name,
-                model=run.model_name,
-                score=run.fair_score,
-                interval=interval(run.fair_score),
+                run=run["id"],
+                at=run["created_at"],
+                agent=run["agent"],
+                model=run["named"],
+                score=score,
+                interval=interval(score),
                 harness=harness[0],
                 harness_digest=harness[1],
-                harness_changed=latest.get(agent.pk, harness) != harness,
-                ranked=run in ranked,
+                harness_changed=latest.get(run["agent"], harness) != harness,
+                ranked=run["gates_key"] == gates,
             )
         )
-        latest[agent.pk] = harness
+        latest[run["agent"]] = harness
     return points
 
 
-def _scored_usage(runs: Sequence[Run]) -> dict[int, Tally]:
-    """Without errors, which would make a model look cheap."""
-    trials = Trial.objects.filter(run__in=runs, is_fair=True, graded_status__in=SCORED)
-    rows = trials.values_list("run").annotate(*(Sum(name) for name in TALLY_FIELDS))
-    return {run: Tally(*map(int, sums)) for run, *sums in rows}
+def agents_and_models(battery: Battery) -> list[tuple[str, str]]:
+    """In the order of their first runs."""
+    pairs = _finished_runs(battery).values_list("revision__agent__name", "model_name").annotate(first=Min("id"))
+    return [(agent, model) for agent, model, _ in pairs.order_by("first")]
 
 
-def harness_of(run: Run) -> tuple[str, str]:
-    """What a change to the harness changes. Memories and lessons are not part of it."""
-    return run.harness, run.revision.snapshot.harness_digest
+def _finished_runs(battery: Battery) -> QuerySet[Any]:
+    """A paired comparison's runs have only the tasks that moved, so they are left out."""
+    runs = Run.objects.filter(version__battery=battery, status=Run.Status.FINISHED)
+    return runs.filter(pairing=None, probe=None, fair_scored__gt=0)
+
+
+def _ranked_gates(battery: Battery) -> str:
+    """The battery's current tasks and gates if a run had them all, or else those of the latest with the most tasks."""
+    current = gates_key(battery.current.tasks.values_list("key", "gates_digest")) if battery.current else ""
+    keys = _finished_runs(battery).values_list("gates_key", flat=True)
+    if keys.filter(gates_key=current).exists():
+        return current
+    return keys.order_by(-F("trial_count") / F("trials_per_task"), "-id").first() or current
+
+
+def _setup(run: str) -> dict[str, Combinable]:
+    """What runs share if they are pooled. Memories and lessons are not part of a harness."""
+    return {
+        "agent": F(f"{run}revision__agent__name"),
+        "program": F(f"{run}harness"),
+        "snapshot": F(f"{run}revision__snapshot__harness_digest"),
+        "named": F(f"{run}model_name"),
+        "settings": Cast(KeyTextTransform("settings", f"{run}model"), TextField()),
+        "terms": F(f"{run}terms_key"),
+    }
+
+
+def _scored_usage(runs: QuerySet[Run]) -> Mapping[tuple[str, ...], Tally]:
+    """By set-up, without errors, which would make a model look cheap. A run with none has its total at hand."""
+    is_whole = Q(fair_scored=F("trial_count"), rerun_count=0)
+    trials = Trial.objects.filter(run__in=runs.exclude(is_whole), is_fair=True, graded_status__in=SCORED)
+    used: defaultdict[tuple[str, ...], Tally] = defaultdict(Tally)
+    parts: list[tuple[QuerySet[Any], str]] = [(runs.filter(is_whole), ""), (trials, "run__")]
+    for rows, path in parts:
+        setup = _setup(path)
+        for row in rows.values(**setup).annotate(**{f"sum_{name}": Sum(name) for name in TALLY_FIELDS}):
+            used[tuple(row[name] for name in setup)] += Tally(*(int(row[f"sum_{name}"]) for name in TALLY_FIELDS))
+    return used
 
 
 def task_grid(runs: Sequence[Run]) -> list[GridRow]:
@@ -171,8 +188,3 @@ def task_grid(runs: Sequence[Run]) -> list[GridRow]:
             )
         )
     return rows
-
-
-def _settings(run: Run) -> str:
-    chosen = run.model_choice.settings.model_dump(exclude_none=True)
-    return ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in chosen.items())

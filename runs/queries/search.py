@@ -9,7 +9,7 @@ from django.db.models.functions import Cast
 from runs.core.events import texts_of
 from runs.core.text import one_line, storable
 from runs.core.values import Frozen
-from runs.models import Comment, Correction, Event, GateResult, Trial
+from runs.models import Comment, Correction, Event, GateResult, Task, Trial
 from runs.queries.findings import listed_findings
 from runs.queries.runs import listed_runs
 
@@ -53,7 +53,8 @@ def _records(words: str) -> Iterator[Hit]:
             f"{run.model_name}, {run.revision.agent.name}: {run.score_in_words}",
             run.get_absolute_url(),
         )
-    trials = Trial.objects.filter(Q(task__key__icontains=words) | Q(reason__icontains=words)).select_related("task")
+    tasks = Task.objects.filter(key__icontains=words)
+    trials = Trial.objects.filter(Q(task__in=tasks) | Q(reason__icontains=words)).select_related("task")
     for trial in trials.order_by("-id")[most]:
         yield hit("trial", trial.run_id, trial.task.key, f"{trial.status}. {trial.reason}", trial.get_absolute_url())
     for comment in Comment.objects.filter(text__icontains=words).select_related("run", "trial").order_by("-id")[most]:

@@ -1,20 +1,21 @@
-"""Tokens and cost, summed from the model calls themselves."""
+"""Tokens and cost, by day, agent, model and purpose."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import F, Sum
+from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.utils import timezone
 
 from runs.core.usage import TALLY_FIELDS, Tally
-from runs.models import ModelCall
+from runs.models import Attempt, ModelCall, UsageSum
 
 SPLITS = ("day", "agent", "model", "purpose")
 PERIODS = (7, 30, 90, 365)
+CALLED_BY = "session__attempt__trial__revision__agent"
+_SUMS = {f"sum_{name}": Sum(name) for name in TALLY_FIELDS}
 
 
 @dataclass(frozen=True)
@@ -36,17 +37,21 @@ class Usage:
 
 
 def usage_over(days: int) -> Usage:
+    """In one query, so that a call that is being summed meanwhile counts once."""
     start = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=days - 1)
-    keys = {
-        "day": TruncDate("at"),
-        "agent": F("session__attempt__trial__revision__agent__name"),
-        "model": F("model_name"),
-    }
-    groups = ModelCall.objects.filter(at__gte=start).values("purpose", **keys)
-    rows: Iterable[Mapping[str, Any]] = groups.annotate(**{f"sum_{name}": Sum(name) for name in TALLY_FIELDS})
-    return Usage(
-        {
-            tuple(str(row[split]) for split in SPLITS): Tally(*(int(row[f"sum_{name}"]) for name in TALLY_FIELDS))
-            for row in rows
-        }
+    unsummed = ModelCall.objects.filter(session__attempt__in=Attempt.objects.filter(is_summed=False))
+    recent = calls_by_day(unsummed, name=F(f"{CALLED_BY}__name")).filter(day__gte=start.date())
+    summed = UsageSum.objects.filter(day__gte=start.date()).values(
+        "day", "model_name", "purpose", name=F("agent__name")
     )
+    columns = ("day", "name", "model_name", "purpose", *_SUMS)
+    both = recent.values_list(*columns).union(summed.annotate(**_SUMS).values_list(*columns), all=True)
+    cells: defaultdict[tuple[str, ...], Tally] = defaultdict(Tally)
+    for row in both:
+        cells[tuple(map(str, row[: len(SPLITS)]))] += Tally(*map(int, row[len(SPLITS) :]))
+    return Usage(dict(cells))
+
+
+def calls_by_day(calls: QuerySet[ModelCall], **keys: object) -> QuerySet[Any]:
+    sums: QuerySet[Any] = calls.values("model_name", "purpose", day=TruncDate("at"), **keys).annotate(**_SUMS)
+    return sums

@@ -17,6 +17,7 @@ from runs.services.batteries import derived_task, task_row
 from runs.services.findings import store_findings
 from runs.services.imported_runs import digest_of
 from runs.services.recording import append
+from runs.services.usage_sums import forget_sums
 
 _ONLY_GROW = ("session-started", "reply", "tool-result", "refined", "compacted")
 
@@ -39,6 +40,8 @@ def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[s
     result = {"state": Attempt.State.DECIDED, "verdict": facts.status, "reason": facts.reason}
     attempt, _ = trial.all_attempts.update_or_create(number=1, defaults=result | times)
     attempt.trial = trial
+    if attempt.is_summed:
+        forget_sums(run)
     _store_events(run, attempt, facts, stored.events_digest)
     gates = _store_gates(attempt, facts)
     _describe(trial, facts, gates, is_live)

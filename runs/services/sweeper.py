@@ -17,6 +17,7 @@ from runs.services.follow_up import follow_up
 from runs.services.imported_runs import clear_up_imports
 from runs.services.pairing import advance_pairing
 from runs.services.recording import append
+from runs.services.usage_sums import sum_usage
 from runs.services.workers import remove_worker
 
 MAX_QUEUE_WAIT = timedelta(hours=24)
@@ -43,6 +44,7 @@ def sweep() -> None:
     clear_up_imports()
     offer_work()
     follow_up()
+    sum_usage()
 
 
 def _closing_events(attempt: Attempt, reason: str) -> list[Event]:

@@ -131,7 +131,7 @@ def test_a_viewer_reads_everything(run, tmp_path):
     assert [event["body"]["text"] for event in get(f"trials/{trial.pk}/events?after=1")] == ["Done."]
     assert (get(f"compare?candidate={later.pk}")["broken"], get("batteries")[0]["baseline"]) == (["a"], run.pk)
     assert [cell["score"] for cell in get(f"grid?run={run.pk}&run={later.pk}")[0]["cells"]] == [[1, 1], [0, 1]]
-    assert get(f"batteries/{battery.pk}/leaderboard")["standings"][0]["runs"] == [later.pk]
+    assert get(f"batteries/{battery.pk}/leaderboard")["standings"][0]["latest_run"] == later.pk
     assert [(each["run"], each["ranked"]) for each in get(f"batteries/{battery.pk}/trend")][-1] == (later.pk, True)
     assert [comment["text"] for comment in get("comments?flagged=true")] == ["Look here."]
     assert [(row["purpose"], row["usage"]["input"]) for row in get("usage")] == [("work", 700)]

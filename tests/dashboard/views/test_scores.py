@@ -261,7 +261,7 @@ def test_pages_of_corrected_runs_make_a_fixed_number_of_queries(signed_in, tmp_p
         "comparison": 11,
         "before and after": 12,
         "grid": 5,
-        "battery": 13,
+        "battery": 16,
         "search": 12,
         "usage": 4,
     }

@@ -5,12 +5,14 @@ import pytest
 
 from runs.core.errors import Refused
 from runs.models import Event, Import, ModelCall, Run, Trial
+from runs.queries.usage import usage_over
 from runs.services.comments import add_comment
 from runs.services.corrections import override_trial
 from runs.services.imported_runs import remove_import
 from runs.services.importing import Importer
 from runs.services.reruns import Rerun, rerun_trials
 from runs.services.sweeper import sweep
+from runs.services.usage_sums import sum_usage
 from tests.support.outside import assistant, at, harbor_trial, imported, prime_folder, put, result, session, used, user
 
 pytestmark = pytest.mark.django_db
@@ -54,7 +56,9 @@ def test_a_session_that_went_on_keeps_its_comments_and_an_older_copy_takes_nothi
     event = Event.objects.filter(kind="tool-result").get()
     add_comment(run=Run.objects.get(), trial=Trial.objects.get(), event=event, author="a", text="Here.")
     files["sessions/file.jsonl"] += session("", [user("More."), assistant(used(1, 1))], first=50)[1:]
+    assert sum_usage() == 1
     [run] = imported(put(tmp_path / "new", files))
+    assert [usage_over(10**4).total.input, sum_usage(), usage_over(10**4).total.input] == [351, 1, 351]
     assert (run.usage.input, run.comments[0].event, ModelCall.objects.count()) == (351, event.number, 4)
     assert imported(tmp_path / "old")[0].usage.input == 351
 

@@ -8,14 +8,15 @@ from django.utils import timezone
 from runs.core.errors import BadInput
 from runs.core.events import Reply, SessionStarted
 from runs.core.usage import Tally
-from runs.models import Battery, Event, ModelCall, Run, Trial
+from runs.models import Attempt, Battery, Event, ModelCall, Run, Trial, UsageSum
 from runs.queries import search as searching
-from runs.queries.history import finished_runs, leaderboard, task_grid
+from runs.queries.history import leaderboard, task_grid
 from runs.queries.reports import open_flags, run_report
 from runs.queries.search import search
 from runs.queries.usage import SPLITS, usage_over
 from runs.services.comments import add_comment, set_flag_cleared
 from runs.services.launch import Launch, launch_run
+from runs.services.usage_sums import sum_usage
 from tests.support.files import task
 from tests.support.records import launch, numbered
 from tests.support.scoring import ERROR, FAIL, PASS, current, finished, fresh, override, play, rerun
@@ -35,13 +36,13 @@ def test_the_leaderboard_pools_a_set_up_and_ranks_only_runs_with_the_same_gates(
     override(weak[1], "a")
     rerun(weak[0], PASS, statuses=["fail"])
     battery = Battery.objects.get()
-    board = leaderboard(battery, finished_runs(battery))
+    board = leaderboard(battery)
     assert [(row.model, str(row.score)) for row in board.standings] == [
         ("openai/strong", "1/2"),
         ("openai/weak", "1/4"),
     ]
     assert (board.left_out, board.standings[1].tokens_per_trial) == (1, 110)
-    assert leaderboard(battery, []).standings == []
+    assert leaderboard(Battery.objects.create(name="unrun")).standings == []
 
 
 def test_errors_make_no_model_look_cheap_and_a_run_of_one_task_does_not_take_over_the_board(tmp_path):
@@ -55,8 +56,8 @@ def test_errors_make_no_model_look_cheap_and_a_run_of_one_task_does_not_take_ove
     play({"a": PASS, "b": ERROR})
     Run.objects.filter(trial_count=2).exclude(pk=full.pk).delete()
     battery = Battery.objects.get()
-    (standing,) = leaderboard(battery, finished_runs(battery)).standings
-    assert (standing.runs, standing.tokens_per_trial) == ([full.pk], 110)
+    (standing,) = leaderboard(battery).standings
+    assert (standing.runs, standing.latest_run, standing.tokens_per_trial) == (1, full.pk, 110)
 
 
 def test_many_trials_give_a_grid_flaky_tasks_and_both_denominators(tmp_path):
@@ -94,6 +95,13 @@ def test_every_split_of_usage_sums_to_the_runs_total(tmp_path):
     assert by_purpose == {"work": 400, "subagents": 80, "compaction": 12}
     assert [len(usage.by(split)) for split in ("day", "agent", "model")] == [2, 1, 2]
     assert usage_over(7).total == runs[1].usage
+
+    assert sum_usage() == Attempt.objects.count()
+    assert (sum_usage(), usage_over(30), usage_over(7).total) == (0, usage, runs[1].usage)
+    later = finished(tmp_path, {"a": PASS}, events=calls)
+    partly_summed = usage_over(7)
+    assert (sum_usage(), usage_over(7), partly_summed.total) == (1, partly_summed, runs[1].usage + later.usage)
+    assert UsageSum.objects.count() == 6
 
 
 def test_comments_go_on_a_run_a_trial_or_an_event_and_a_flag_can_be_cleared(tmp_path):
