@@ -259,4 +259,4 @@ def _follow(wake: "Wake", workers: "OnDemand") -> int:
     output.result(reports_of([run]), *filter(None, lines), page_url(wake.get_absolute_url()))
     if not has_ended:
         return output.INTERRUPTED
-    return output.ERRORS if wake.state == wake.State.ERROR else exit_status(run)
+    return output.ERRORED if wake.state == wake.State.ERROR else exit_status(run)
