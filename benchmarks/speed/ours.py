@@ -25,8 +25,8 @@ _TACKROOM = (sys.executable, "-P", "-m", "dashboard.cli")
 
 class Tackroom:
     def __init__(self, bench: Bench) -> None:
-        self._folder, self._model, self.port = bench.folder, bench.model, free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self._folder, self._model, self._port = bench.folder, bench.model, free_port()
+        self.url = f"http://127.0.0.1:{self._port}"
         self.environment = plain_environment(
             TACKROOM_HOME=bench.folder / "tackroom",
             OPENAI_BASE_URL=bench.model.url,
@@ -35,14 +35,14 @@ class Tackroom:
         )
 
     @contextmanager
-    def starting(self, *options: str | int) -> Iterator[Started]:
-        with running([*_TACKROOM, "up", "--port", self.port, *options], self.environment, self._folder) as server:
+    def starting(self, port: int, *options: str | int) -> Iterator[Started]:
+        with running([*_TACKROOM, "up", "--port", port, *options], self.environment, self._folder) as server:
             yield server
 
     @contextmanager
     def up(self, *options: str | int) -> Iterator[Started]:
         """The server and its worker, both ready."""
-        with self.starting(*options) as server:
+        with self.starting(self._port, *options) as server:
             server.until(lambda: all(word in server.said() for word in ("Sign in", "is ready")), "server and worker")
             yield server
 

@@ -6,6 +6,7 @@ from benchmarks.speed.browser import Chromium, chromium, cold_load
 from benchmarks.speed.environments import Peers
 from benchmarks.speed.errors import require
 from benchmarks.speed.ours import Tackroom
+from benchmarks.speed.processes import free_port
 from benchmarks.speed.table import Line, Target
 from benchmarks.speed.web import get_json
 
@@ -27,9 +28,10 @@ def measure(bench: Bench) -> list[Line]:
 
 
 def _harbor_seconds(bench: Bench, peers: Peers, browser: Chromium, tasks: int) -> float:
-    peer = harbor.Harbor(bench, peers)
+    peer, port = harbor.Harbor(bench, peers), free_port()
     peer.write_job(tasks, TRIES, STEPS)
-    with peer.viewer() as viewer:
-        viewer.until_listening(peer.port)
-        require("Harbor's trials", get_json(f"{peer.url}/api/jobs/{harbor.JOB}/trials")["total"], tasks * TRIES)
-        return cold_load(bench, browser, "Harbor", f"{peer.url}/jobs/{harbor.JOB}", SHOWN).seconds
+    with peer.viewer(port) as viewer:
+        viewer.until_listening(port)
+        url = f"http://127.0.0.1:{port}"
+        require("Harbor's trials", get_json(f"{url}/api/jobs/{harbor.JOB}/trials")["total"], tasks * TRIES)
+        return cold_load(bench, browser, "Harbor", f"{url}/jobs/{harbor.JOB}", SHOWN).seconds

@@ -49,8 +49,9 @@ def _inspect(bench: Bench, peers: Peers, browser: Chromium, steps: int) -> Load:
 
 
 def _harbor(bench: Bench, peers: Peers, browser: Chromium, steps: int) -> Load:
-    peer = harbor.Harbor(bench, peers)
+    peer, port = harbor.Harbor(bench, peers), free_port()
     peer.write_job(tasks=1, tries=1, steps=steps)
-    with peer.viewer() as viewer:
-        viewer.until_listening(peer.port)
-        return cold_load(bench, browser, "Harbor", f"{peer.url}/jobs/{harbor.JOB}/trials/task-0001__1", SHOWN)
+    with peer.viewer(port) as viewer:
+        viewer.until_listening(port)
+        url = f"http://127.0.0.1:{port}"
+        return cold_load(bench, browser, "Harbor", f"{url}/jobs/{harbor.JOB}/trials/task-0001__1", SHOWN)

@@ -18,7 +18,8 @@ WORK = "Start to first page, later starts"
 # The name of the battery, the task or the job.
 SHOWN = "trivial.steps"
 
-Start = Callable[[], AbstractContextManager[Started]]
+# From a port to the program, started on it.
+Start = Callable[[int], AbstractContextManager[Started]]
 
 
 def measure(bench: Bench) -> list[Line]:
@@ -27,7 +28,7 @@ def measure(bench: Bench) -> list[Line]:
         with ours.up():
             ours.run(TRIALS, STEPS)
             browser.sign_in(ours.login_link())
-        seconds = _later_starts(bench, browser, "Tackroom", ours.starting, ours.port)
+        seconds = _later_starts(bench, browser, "Tackroom", ours.starting)
         theirs = _peers(bench, bench.peers, browser) if bench.peers else {}
     lines = [Line(WORK, "s", seconds, peer, figure, Target(1)) for peer, figure in theirs.items()]
     return lines or [Line(WORK, "s", seconds, target=Target(1))]
@@ -35,20 +36,21 @@ def measure(bench: Bench) -> list[Line]:
 
 def _peers(bench: Bench, peers: Peers, browser: Chromium) -> dict[str, float]:
     jobs, inspect = harbor.Harbor(bench, peers), inspect_ai.Inspect(bench, peers)
-    logs, port = bench.folder / "logs", free_port()
+    logs = bench.folder / "logs"
     jobs.write_job(1, TRIALS, STEPS)
     inspect.run(TRIALS, STEPS, logs)
     return {
-        harbor.NAME: _later_starts(bench, browser, "Harbor", jobs.viewer, jobs.port),
-        inspect_ai.NAME: _later_starts(bench, browser, "Inspect", partial(inspect.viewer, logs, port), port),
+        harbor.NAME: _later_starts(bench, browser, "Harbor", jobs.viewer),
+        inspect_ai.NAME: _later_starts(bench, browser, "Inspect", partial(inspect.viewer, logs)),
     }
 
 
-def _later_starts(bench: Bench, browser: Chromium, who: str, start: Start, port: int) -> float:
+def _later_starts(bench: Bench, browser: Chromium, who: str, start: Start) -> float:
     def once() -> float:
         with browser.empty_tab() as page:
-            began = time.monotonic()
-            with start() as server:
+            # Harbor refuses a port that was in use a moment ago.
+            port, began = free_port(), time.monotonic()
+            with start(port) as server:
                 server.until_listening(port)
                 return time.monotonic() - began + show(page, f"http://127.0.0.1:{port}/", SHOWN)
 
