@@ -4,9 +4,11 @@ import os
 import secrets
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
 from filelock import FileLock
 from platformdirs import user_data_path
 
+MIN_KEY_LENGTH = 50
 _PACKAGE = Path(__file__).resolve().parent
 # The wheel carries templates, static files and examples inside this package. A checkout has them beside it.
 BUNDLED = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
@@ -18,8 +20,12 @@ def data_folder() -> Path:
 
 
 def secret_key(folder: Path) -> str:
-    """Creates the data folder and the key on first use."""
+    """Creates the data folder and the key on first use. Only servers that share their sign-ins need the same key."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if given := os.environ.get("TACKROOM_SECRET_KEY", "").strip():
+        if len(given) < MIN_KEY_LENGTH:
+            raise ImproperlyConfigured(f"TACKROOM_SECRET_KEY needs {MIN_KEY_LENGTH} characters or more.")
+        return given
     path = folder / "secret-key"
     with FileLock(folder / "secret-key.lock"):
         if not path.exists() or not path.stat().st_size:

@@ -1,3 +1,5 @@
+import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,7 @@ POLICY = (
     "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
 Handler = Callable[[HttpRequest], HttpResponse]
+logger = logging.getLogger(__name__)
 
 
 class LoginRequired(LoginRequiredMiddleware):
@@ -28,6 +31,26 @@ class LoginRequired(LoginRequiredMiddleware):
             if request.headers.get("HX-Request")
             else super().handle_no_permission(request, view_func)
         )
+
+
+def log_requests(get_response: Handler) -> Handler:
+    """By route, since a path may hold a login link. Live pages and health checks ask too often to be worth a line."""
+
+    def middleware(request: HttpRequest) -> HttpResponse:
+        started, response = time.monotonic(), get_response(request)
+        is_routine = response.status_code < 400 and (request.path == "/healthz" or "after" in request.GET)
+        if logger.isEnabledFor(logging.INFO) and request.resolver_match and not is_routine:
+            facts = {
+                "method": request.method,
+                "route": f"/{request.resolver_match.route}",
+                "status": response.status_code,
+                "ms": round((time.monotonic() - started) * 1000),
+                "address": request.META.get("REMOTE_ADDR"),
+            }
+            logger.info("%(method)s %(route)s %(status)s in %(ms)s ms, from %(address)s", facts, extra={"facts": facts})
+        return response
+
+    return middleware
 
 
 def limit_body_size(get_response: Handler) -> Handler:

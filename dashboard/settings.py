@@ -1,12 +1,15 @@
 """Django's settings. Everything that differs between installations comes from the environment."""
 
 import hashlib
+import os
 from typing import Any
 from urllib.parse import urlsplit
 
 import environ
 
 from dashboard.folders import BUNDLED, data_folder, secret_key
+from dashboard.logs import logging_settings
+from dashboard.stores import storage_settings
 
 env = environ.Env()
 
@@ -33,7 +36,7 @@ else:
 DATABASES = {"default": _database}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 STORAGES = {
-    "default": {"BACKEND": "runs.services.storage.AtomicFolder", "OPTIONS": {"location": DATA_FOLDER / "files"}},
+    "default": storage_settings(os.environ, DATA_FOLDER),
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
 }
 
@@ -48,6 +51,7 @@ INSTALLED_APPS = [
     "runs",
 ]
 MIDDLEWARE = [
+    "dashboard.middleware.log_requests",
     "django.middleware.security.SecurityMiddleware",
     "django.middleware.gzip.GZipMiddleware",
     # This is what checks the Host header.
@@ -90,18 +94,19 @@ AUTH_USER_MODEL = "runs.Person"
 LOGIN_URL = "login"
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]", *filter(None, [urlsplit(PUBLIC_URL).hostname])]
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if PUBLIC_URL else []
-SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https://")
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = PUBLIC_URL.startswith("https://")
+SECURE_SSL_HOST = urlsplit(PUBLIC_URL).netloc or None
+# A load balancer and Prometheus ask each server directly.
+SECURE_REDIRECT_EXEMPT = ["^healthz$", "^metrics$"]
+SECURE_HSTS_SECONDS = 365 * 86400 if SECURE_SSL_REDIRECT else 0
+SECURE_HSTS_INCLUDE_SUBDOMAINS = True
+# This one asks to join browsers' preload list, which binds a whole domain for good. That is for its owner to do.
+SILENCED_SYSTEM_CHECKS = ["security.W021"]
+# Only these may say who a request came from, and whether it came by HTTPS.
+TRUSTED_PROXIES: str = env.str("TACKROOM_PROXIES", "") or ("127.0.0.1,::1" if PUBLIC_URL else "")
 # Cookies ignore ports, so the demo and a real installation on one machine would sign each other out.
 _installation = hashlib.sha256(SECRET_KEY.encode()).hexdigest()[:8]
 SESSION_COOKIE_NAME = f"tackroom-{_installation}"
 CSRF_FAILURE_VIEW = "dashboard.views.accounts.stale_form"
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["console"], "level": "WARNING"},
-    # A warning here would quote the path of a login link.
-    "loggers": {"django": {"handlers": [], "level": "ERROR"}, "psycopg.pool": {"level": "ERROR"}},
-}
+LOGGING = logging_settings(os.environ)

@@ -20,6 +20,7 @@ from dashboard.views import (
     sessions,
     trials,
     usage,
+    workers,
 )
 
 
@@ -33,6 +34,7 @@ register_converter(IdConverter, "id")
 urlpatterns = [
     path("", home.home, name="home"),
     path("healthz", home.health),
+    path("metrics", workers.metrics),
     path("login/", accounts.login_help, name="login"),
     path("login/<str:token>/", accounts.login_by_link),
     path("logout/", accounts.logout, name="logout"),
@@ -42,6 +44,7 @@ urlpatterns = [
     path("runs/import/", imports.upload, name="import"),
     path("runs/<id:pk>/remove/", imports.remove, name="remove-import"),
     path("runs/findings/", findings.finding_list, name="findings"),
+    path("runs/workers/", workers.worker_list, name="workers"),
     path("runs/<id:pk>/", runs.scoreboard, name="run"),
     path("runs/<id:pk>/chart.json", runs.chart, name="run-chart"),
     path("runs/<id:pk>/cancel/", runs.cancel, name="cancel-run"),

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dashboard.cli import output
-from dashboard.cli.startup import open_data_folder
+from dashboard.cli.startup import load_django, open_data_folder
 from dashboard.folders import BUNDLED
 from runs.core.batteries import Task
 from runs.core.entries import SETTINGS_FILE
@@ -24,9 +24,8 @@ if TYPE_CHECKING:
     from runs.models import BatteryVersion
     from workers.checking import TaskCheck
 
-BatteryArgument = Annotated[
-    str, typer.Argument(help="A folder with battery.toml, that file, or a stored battery's name.")
-]
+_BATTERY_HELP = "A folder with battery.toml, that file, or a stored battery's name."
+BatteryArgument = Annotated[str, typer.Argument(help=_BATTERY_HELP)]
 NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let the code run with all your rights.")]
 
 EXAMPLE_MODEL = "openai/gpt-5-mini"
@@ -89,11 +88,19 @@ def add_battery(folder: Path) -> None:
 
 @app.command()
 def check(
-    battery: BatteryArgument,
+    battery: Annotated[str | None, typer.Argument(help=_BATTERY_HELP)] = None,
     task: Annotated[list[str] | None, typer.Option(help="Only this task. May be repeated.")] = None,
     no_sandbox: NoSandbox = False,
+    deploy: Annotated[bool, typer.Option("--deploy", help="Check the settings for serving others instead.")] = False,
 ) -> None:
     """Prove that each task fails untouched and passes with its solution. No model is called."""
+    if deploy == (battery is not None):
+        raise BadInput("Name a battery to check, or give --deploy alone. See `tackroom check --help`.")
+    if battery is None:
+        load_django()
+        from dashboard.cli.deployment import check_deployment
+
+        raise typer.Exit(check_deployment())
     found = open_battery(battery)
     from runs.queries.files import StoredFiles
 

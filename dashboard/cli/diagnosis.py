@@ -17,7 +17,9 @@ from runs.models import Agent
 from runs.queries.runs import open_runs
 from runs.queries.workers import live_workers
 from runs.services.broker import broker_problem
+from runs.services.maintenance import require_own_storage
 from runs.services.schema import migrate_if_needed
+from runs.services.storage import backend, probe_storage
 from workers.gateway.access import Access
 from workers.gateway.probe import endpoint_problem
 from workers.identity import local_access
@@ -35,7 +37,8 @@ class Check:
 def diagnose() -> list[Check]:
     database = _database()
     workers = _workers() if database.status == "ok" else Check("workers", "problem", "Unknown without the database.")
-    return [database, _broker(), workers, _sandbox(), *_harnesses(database.status == "ok"), *_endpoints()]
+    has_database = database.status == "ok"
+    return [database, _broker(), _storage(has_database), workers, _sandbox(), *_harnesses(has_database), *_endpoints()]
 
 
 def _database() -> Check:
@@ -52,6 +55,18 @@ def _broker() -> Check:
     if problem := broker_problem():
         return Check("broker", "problem", problem)
     return Check("broker", "ok", "Redis" if settings.REDIS_URL else f"Folder, {settings.DATA_FOLDER / 'broker'}")
+
+
+def _storage(has_database: bool) -> Check:
+    try:
+        probe_storage()
+        if has_database:
+            require_own_storage()
+    except Refused as error:
+        return Check("storage", "problem", str(error))
+    except OSError as error:
+        return Check("storage", "problem", f"{backend().place}: {error.strerror or error}.")
+    return Check("storage", "ok", backend().place)
 
 
 def _workers() -> Check:

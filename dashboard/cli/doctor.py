@@ -8,7 +8,7 @@ app = typer.Typer()
 
 @app.command()
 def doctor() -> None:
-    """Check the database, broker, workers, sandbox, harnesses and endpoints."""
+    """Check the database, broker, storage, workers, sandbox, harnesses and endpoints."""
     load_django()
     from dashboard.cli.diagnosis import diagnose
 

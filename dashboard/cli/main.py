@@ -12,6 +12,7 @@ from dashboard.cli import (
     agents,
     batteries,
     corrections,
+    data,
     doctor,
     fleet,
     importing,
@@ -48,6 +49,7 @@ for module in (
     review,
     proving,
     people,
+    data,
     doctor,
 ):
     app.add_typer(module.app)

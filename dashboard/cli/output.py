@@ -1,6 +1,7 @@
 """What commands print. Results go to standard output, and everything else to standard error."""
 
 import json
+import logging
 import re
 import sys
 from collections.abc import Sequence
@@ -11,6 +12,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from dashboard.logs import JsonLines, logs_json
 from runs.core.text import storable
 
 SUCCESS, FAILED, BAD_INPUT, ERRORED, INTERRUPTED = 0, 1, 2, 3, 130
@@ -46,12 +48,14 @@ def result(value: object, *shown: RenderableType) -> None:
     print(re.sub(r"(?m) +$", "", captured.get()), end="", flush=True)
 
 
-def note(message: str) -> None:
+def note(message: str, level: str = "info") -> None:
+    if logs_json():
+        message = JsonLines().format(logging.makeLogRecord({"name": __name__, "levelname": level, "msg": message}))
     print(storable(message), file=sys.stderr, flush=True)
 
 
 def failure(message: str, status: int) -> int:
-    note(message)
+    note(message, "error")
     result({"error": message})
     return status
 

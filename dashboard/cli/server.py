@@ -14,6 +14,7 @@ from django.core.wsgi import get_wsgi_application
 from dashboard.cli import output
 from dashboard.cli.local_workers import Companion
 from dashboard.cli.people import new_login_url
+from dashboard.logs import logs_json
 from runs.core.errors import Refused
 from runs.queries.addresses import ADDRESS_FILE, DEFAULT_PORT
 from runs.services.broker import broker_problem
@@ -38,31 +39,52 @@ class Server:
 
     def serve(self, slots: int, parent_pid: int | None = None) -> None:
         """Returns after Ctrl-C or a signal, once the worker has stopped too."""
-        stopped = threading.Event()
+        stopped, signals = threading.Event(), list[int]()
+
+        def stop(number: int, _frame: object) -> None:
+            signals.append(number)
+            stopped.set()
+
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             # A signal that is being ignored, as SIGHUP is under nohup, stays so.
             if hasattr(signal, name) and (name != "SIGHUP" or signal.getsignal(signal.SIGHUP) != signal.SIG_IGN):
-                signal.signal(getattr(signal, name), lambda *_: stopped.set())
+                signal.signal(getattr(signal, name), stop)
         worker = Companion(slots)
         try:
             web = self._start_web()
             start_scheduler(stopped)
-            url = new_login_url()
-            output.result({"url": url}, f"Tackroom is up, with its data in {settings.DATA_FOLDER}", f"Sign in: {url}")
-            output.note("Ctrl-C stops it.")
+            _announce()
             while web.is_alive() and not stopped.wait(0.2) and parent_pid in (None, os.getppid()):
                 pass
         finally:
             stopped.set()
-            worker.stop()
+            # A service manager can wait for trials to end. A person who pressed Ctrl-C should not have to.
+            worker.stop(drains=signals == [signal.SIGTERM])
 
     def _start_web(self) -> threading.Thread:
         application = WSGIMiddleware(get_wsgi_application(), workers=8)  # type: ignore[arg-type]
         # An access log would hold login links.
-        config = uvicorn.Config(application, log_config=None, access_log=False, lifespan="off", ws="none")
+        config = uvicorn.Config(
+            application,
+            log_config=None,
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            forwarded_allow_ips=settings.TRUSTED_PROXIES,
+        )
         thread = threading.Thread(target=uvicorn.Server(config).run, args=([self._listener],), daemon=True)
         thread.start()
         return thread
+
+
+def _announce() -> None:
+    up = f"Tackroom is up, with its data in {settings.DATA_FOLDER}"
+    if logs_json():
+        # More people read a collector's logs than may approve.
+        return output.note(f"{up}. `tackroom login-link` signs you in.")
+    url = new_login_url()
+    output.result({"url": url}, up, f"Sign in: {url}")
+    return output.note("Ctrl-C stops it.")
 
 
 def _listen(host: str, port: int | None) -> socket.socket:

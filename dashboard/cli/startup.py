@@ -40,7 +40,7 @@ def open_data_folder() -> None:
 def switch_to_demo() -> None:
     """The demo has a data folder of its own, and never touches a real database."""
     os.environ["TACKROOM_HOME"] = str(data_folder() / "demo")
-    for variable in (*_SCHEMES, "TACKROOM_URL"):
+    for variable in (*_SCHEMES, "TACKROOM_URL", "TACKROOM_STORAGE_URL", "TACKROOM_SECRET_KEY", "TACKROOM_LOG_FORMAT"):
         os.environ.pop(variable, None)
 
 

@@ -27,6 +27,9 @@ _LOOKS = {
     **dict.fromkeys(["running", "undecided", "trying", "proving"], "busy"),
     **dict.fromkeys(["queued", "parked", "pending", "waiting", "intended", "asleep"], "waiting"),
     **dict.fromkeys(["finished", "inconclusive"], "done"),
+    "alive": "good",
+    "draining": "warn",
+    "lost": "bad",
 }
 _MARKDOWN_TAGS = "p br em strong s code pre blockquote ul ol li h1 h2 h3 h4 h5 h6 hr table thead tbody tr th td a"
 

@@ -1,3 +1,5 @@
+import logging
+import math
 from urllib.parse import quote, unquote
 
 from django.contrib import auth
@@ -7,9 +9,11 @@ from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
+from runs.services.logins import login_wait, note_failed_login
 from runs.services.people import redeem_login_token
 
 _WANTED_PAGE = "wanted-page"
+logger = logging.getLogger(__name__)
 
 
 @login_not_required
@@ -26,7 +30,16 @@ def login_help(request: HttpRequest) -> HttpResponse:
 @login_not_required
 @require_GET
 def login_by_link(request: HttpRequest, token: str) -> HttpResponse:
+    address = request.META.get("REMOTE_ADDR", "")
+    if wait := login_wait(address=address):
+        seconds = math.ceil(wait.total_seconds())
+        refusal = render(request, "accounts/login.html", {"wait_minutes": math.ceil(seconds / 60)}, status=429)
+        refusal["Retry-After"] = seconds
+        return refusal
     person = redeem_login_token(token=token)
+    if person is None:
+        note_failed_login(address=address)
+        logger.warning("A sign-in from %s failed.", address, extra={"facts": {"address": address}})
     if person is None and not request.user.is_authenticated:
         return render(request, "accounts/login.html", {"spent": True}, status=403)
     if person:

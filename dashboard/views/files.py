@@ -41,6 +41,8 @@ def file_list(request: HttpRequest, pk: int) -> HttpResponse:
 
 def file_view(request: HttpRequest, pk: int) -> HttpResponse:
     viewed = Viewed(request, pk)
+    if viewed.attempt and viewed.attempt.pruned_at:
+        return _pruned(viewed)
     row = _find(request, workspace_of(viewed.attempt))
     before, after = _text(row.before), _text(row.after)
     can_compare = row.change in ("changed", "deleted") and before is not None and after is not None
@@ -52,11 +54,20 @@ def file_view(request: HttpRequest, pk: int) -> HttpResponse:
     return viewed.render("file", file=row, **shown)
 
 
-def download(request: HttpRequest, pk: int) -> FileResponse:
-    row = _find(request, workspace_of(Viewed(request, pk).attempt))
+def download(request: HttpRequest, pk: int) -> FileResponse | HttpResponse:
+    viewed = Viewed(request, pk)
+    if viewed.attempt and viewed.attempt.pruned_at:
+        return _pruned(viewed)
+    row = _find(request, workspace_of(viewed.attempt))
     if not row.entry.is_file:
         raise Http404
     return as_download(StoredFiles().open(row.entry.content), posixpath.basename(row.path))
+
+
+def _pruned(viewed: Viewed) -> HttpResponse:
+    response = viewed.render("files")
+    response.status_code = 410
+    return response
 
 
 def _rows(workspace: Workspace | None) -> list[FileRow]:

@@ -75,6 +75,8 @@ class ModelChoice(Frozen):
     api: Api
     settings: ModelSettings = ModelSettings()
     price: Price | None = None
+    # The endpoint's limit where the run was launched, for workers whose own settings lack it.
+    max_in_flight: int | None = None
 
     def __str__(self) -> str:
         return f"{self.endpoint}/{self.name}"

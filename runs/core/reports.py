@@ -93,6 +93,7 @@ class TrialReport(Spending):
     findings: list[str]
     gates: list[GateReport]
     sessions: list[SessionReport]
+    workspace_pruned: bool = False
     reward: float | None = None
     imported: TrialImportReport | None = None
 

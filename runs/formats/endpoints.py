@@ -83,7 +83,14 @@ def choose_model(selector: str, endpoints: Mapping[str, Endpoint]) -> ModelChoic
     if endpoint is None:
         raise BadInput(f'There is no endpoint "{prefix}". {suggest(prefix, endpoints)} Others go in {FILE_NAME}.')
     entry = endpoint.models.get(name, ModelEntry())
-    choice = {"endpoint": prefix.lower(), "name": name, "url": endpoint.url, "api": endpoint.api, "price": entry.price}
+    choice: dict[str, Any] = {
+        "endpoint": prefix.lower(),
+        "name": name,
+        "url": endpoint.url,
+        "api": endpoint.api,
+        "price": entry.price,
+    }
+    choice |= {"max_in_flight": endpoint.max_in_flight}
     return with_defaults(validate(ModelChoice, {**choice, "settings": ModelSettings().under(entry)}, "The model"))
 
 

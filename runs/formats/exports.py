@@ -39,6 +39,7 @@ def as_csv(run: RunReport) -> str:
             **trial.usage.model_dump(),
             "findings": " ".join(trial.findings),
             "reason": trial.reason,
+            "workspace_pruned": trial.workspace_pruned,
         }
         for trial in (*run.trials, *run.superseded)
     ]
@@ -89,7 +90,8 @@ def _case(run: RunReport, trial: TrialReport, suite_name: str) -> ElementTree.El
             case, _JUNIT_TAGS.get(trial.status, "skipped"), message=trial.reason or trial.status
         )
         problem.text = "\n".join(f"{gate.name}: {gate.reason}" for gate in trial.gates if not gate.passed)
-    if notes := [f"{c.kind} by {c.author}: {c.why}" for c in run.corrections if c.id in trial.corrections]:
+    notes = [f"{c.kind} by {c.author}: {c.why}" for c in run.corrections if c.id in trial.corrections]
+    if notes := notes + ["Its workspace was pruned."] * trial.workspace_pruned:
         ElementTree.SubElement(case, "system-out").text = "\n".join(notes)
     return case
 

@@ -60,6 +60,7 @@ def _scoreboard(run: RunReport) -> str:
     def row(trial: TrialReport) -> list[object]:
         marks = [f"{kinds[key]} {key}" for key in trial.corrections]
         marks += [f"{trial.limit} limit"] * bool(trial.limit) + ["steered"] * trial.steered
+        marks += ["workspace pruned"] * trial.workspace_pruned
         return [
             trial.task + f" #{trial.number}" * has_repeats,
             trial.track or "",

@@ -20,7 +20,7 @@ from runs.models.fleet import (
 )
 from runs.models.imports import Import, ImportedTrial
 from runs.models.pairings import Pairing
-from runs.models.people import ApiToken, LoginLink, Person
+from runs.models.people import ApiToken, FailedLogin, LoginLink, Person
 from runs.models.review import Bisection, Decision, Evidence, PendingWrite, Probe, Proof, Proposal
 from runs.models.runs import Attempt, GateResult, Run, Trial
 from runs.models.sessions import Event, Instruction, ModelCall, Session
@@ -43,6 +43,7 @@ __all__ = [
     "EndpointQueue",
     "Event",
     "Evidence",
+    "FailedLogin",
     "Finding",
     "FleetPause",
     "GateResult",

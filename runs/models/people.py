@@ -33,6 +33,12 @@ class LoginLink(models.Model):
     expires_at = models.DateTimeField()
 
 
+class FailedLogin(models.Model):
+    # An address, or an IPv6 network.
+    source = models.CharField(max_length=64, db_index=True)
+    at = models.DateTimeField(db_index=True)
+
+
 class ApiToken(models.Model):
     """It acts with its person's role."""
 

@@ -249,6 +249,8 @@ class Attempt(models.Model):
     sandbox = models.CharField(max_length=16, blank=True)
     start_tree = models.CharField(max_length=64, blank=True)
     final_tree = models.CharField(max_length=64, blank=True)
+    # When its workspace was given up. The two trees are cleared once their files have been freed.
+    pruned_at = models.DateTimeField(null=True)
     event_count = models.PositiveIntegerField(default=0)
     # Its model calls have been added to a UsageSum.
     is_summed = models.BooleanField(default=False, db_default=False)

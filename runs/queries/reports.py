@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from django.db.models import F, QuerySet
+from django.db.models import Exists, F, OuterRef, QuerySet
 
 from runs.core.comparison import summarise
 from runs.core.reports import (
@@ -15,7 +15,7 @@ from runs.core.reports import (
     TrialReport,
 )
 from runs.core.scores import SCORED
-from runs.models import Comment, Finding, GateResult, Run, Session, Trial
+from runs.models import Attempt, Comment, Finding, GateResult, Run, Session, Trial
 from runs.queries.comparison import fair_results
 from runs.queries.corrections import applied_corrections
 from runs.queries.findings import listed_findings
@@ -82,7 +82,11 @@ def trial_reports(trials: QuerySet[Trial]) -> list[tuple[Trial, TrialReport]]:
     for session in found.order_by("-attempt__number", "id"):
         sessions[session.attempt.trial_id].append(_session(session))
     rows = trials.select_related("task", "revision__agent", "source").defer("task__spec").prefetch_related("findings")
-    return [(row, _trial(row, gates[row.pk], sessions[row.pk])) for row in rows]
+    pruned = Attempt.objects.filter(trial=OuterRef("pk"), number=OuterRef("attempt_count"), pruned_at__isnull=False)
+    return [
+        (row, _trial(row, gates[row.pk], sessions[row.pk], row.is_pruned))
+        for row in rows.annotate(is_pruned=Exists(pruned))
+    ]
 
 
 def listed_comments() -> QuerySet[Comment]:
@@ -114,7 +118,7 @@ def finding_report(finding: Finding) -> FindingReport:
     return FindingReport(run=trial.run_id, trial=trial.pk, task=trial.task.key, events=finding.event_numbers, **told)
 
 
-def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport]) -> TrialReport:
+def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport], is_pruned: bool) -> TrialReport:
     return TrialReport.of(
         trial.usage,
         id=trial.pk,
@@ -136,6 +140,7 @@ def _trial(trial: Trial, gates: list[GateReport], sessions: list[SessionReport])
         findings=[finding.name for finding in trial.findings.all()],
         gates=gates,
         sessions=sessions,
+        workspace_pruned=is_pruned,
         reward=trial.reward,
         imported=trial_import_report(trial.source) if hasattr(trial, "source") else None,
     )

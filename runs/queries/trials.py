@@ -30,6 +30,6 @@ def started_attempts(trial: Trial) -> list[Attempt]:
 
 
 def workspace_of(attempt: Attempt | None) -> Workspace | None:
-    if attempt is None or not attempt.final_tree:
+    if attempt is None or attempt.pruned_at or not attempt.final_tree:
         return None
     return Workspace(read_tree(StoredFiles(), attempt.start_tree), read_tree(StoredFiles(), attempt.final_tree))

@@ -1,5 +1,6 @@
 """An attempt's life: claimed, kept on a lease, and ended once."""
 
+import logging
 import secrets
 from collections.abc import Collection, Sequence
 from datetime import timedelta
@@ -29,6 +30,7 @@ from runs.services.storage import FileStore
 
 LEASE = timedelta(seconds=15)
 MAX_ATTEMPTS = 3
+logger = logging.getLogger(__name__)
 
 
 def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
@@ -98,6 +100,8 @@ def finish_attempt(*, claim: Claim, result: AttemptResult, last_events: Sequence
         attempt = ledger.owned_attempt(claim)
         append(run, attempt, last_events)
         conclude(run, attempt, result)
+    facts = {"run": run.pk, "trial": attempt.trial_id, "state": str(attempt.state), "result": result.status}
+    logger.info("Trial %(trial)s of run %(run)s: %(result)s, %(state)s.", facts, extra={"facts": facts})
     if run.pairing_id:
         advance_pairing(pairing_id=run.pairing_id)
     offer_work()

@@ -1,13 +1,15 @@
 """Trying other gates on stored workspaces, and applying what they find. No model is called."""
 
+import logging
 from collections.abc import Mapping
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from runs.core import batteries
 from runs.core.attempts import AttemptResult, Regrading
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import TraceGate
+from runs.core.text import listing
 from runs.models import Attempt, Correction, Run, Task, Trial
 from runs.queries.corrections import runs_with_same_gates
 from runs.queries.traces import full_trace
@@ -17,6 +19,7 @@ from runs.services.corrections import checked_reason, derive_results, mend_batte
 from runs.services.dispatch import offer_work
 
 Fixes = Mapping[str, batteries.Task]
+logger = logging.getLogger(__name__)
 
 
 def try_rescore(
@@ -49,6 +52,7 @@ def try_rescore(
             stale = [trial for trial in stale if trial.origin_id in regraded or not _has_own_gates(trial)]
         if not stale:
             return None
+        _require_workspaces(run, stale)
         facts = {
             "author": author,
             "why": why,
@@ -75,10 +79,14 @@ def apply_rescore(*, rescore: Correction, why: str, author: str) -> None:
 
 
 def spread_rescore(*, rescore: Correction, author: str, why: str | None, sandboxed: bool = True) -> list[Correction]:
-    """Give the same gates to the battery's other runs that have the ones it replaced. Without `why`, only try them."""
+    """Give the same gates to the battery's other runs that have the ones it replaced. Without `why`, only try them.
+
+    Runs whose workspaces were pruned are passed over.
+    """
     started = (
         try_rescore(run_id=run_id, fixes=fixes, author=author, why=why, sandboxed=sandboxed)
         for run_id, fixes in runs_with_same_gates(rescore).items()
+        if not _is_passed_over(run_id, fixes)
     )
     return [correction for correction in started if correction]
 
@@ -140,6 +148,26 @@ def _conclude_if_graded(run: Run, rescore: Correction) -> None:
         if rescore.why and not obstacle(run, rescore):
             _apply(run, rescore)
         rescore.save()
+
+
+def _require_workspaces(run: Run, trials: list[Trial]) -> None:
+    """Mending only the trials that still have one would leave a task with two meanings."""
+    pruned = set(_pruned(run.pk).values_list("trial", flat=True))
+    if tasks := sorted({trial.task.key for trial in trials if trial.pk in pruned and trial.gates_passed is not None}):
+        raise Refused(
+            f"In run {run.pk}, workspaces of {listing(tasks)} were pruned, so they cannot be graded again. "
+            "Rerun those tasks with the mended battery, or override their results."
+        )
+
+
+def _is_passed_over(run_id: int, fixes: Fixes) -> bool:
+    if is_pruned := _pruned(run_id).filter(trial__task__key__in=list(fixes)).exists():
+        logger.warning("Run %s keeps its old gates, since its workspaces were pruned.", run_id)
+    return is_pruned
+
+
+def _pruned(run_id: int) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(trial__run=run_id, state=Attempt.State.DECIDED).exclude(pruned_at=None)
 
 
 def _needs_grading(trial: Trial, fix: batteries.Task) -> bool:

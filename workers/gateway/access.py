@@ -62,6 +62,8 @@ class Access:
         key = self.keys[model.endpoint]
         if self.lacks_key(model.endpoint) or not (key.isascii() and key.isprintable()):
             raise self.key_fault(model)
+        if model.max_in_flight and not endpoint.max_in_flight:
+            return endpoint.model_copy(update={"max_in_flight": model.max_in_flight})
         return endpoint
 
     def key_fault(self, model: ModelChoice) -> RunFault:

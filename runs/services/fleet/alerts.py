@@ -14,6 +14,8 @@ from runs.models import Alert
 from runs.queries.addresses import page_url
 
 MAX_TRIES, STALE_AFTER = 6, timedelta(days=1)
+# A worker on another host may have no addresses, and must not use up what the server would send.
+LEFT_TO_OTHERS_FOR = timedelta(hours=1)
 logger = logging.getLogger(__name__)
 
 
@@ -27,6 +29,8 @@ def send_alerts() -> None:
     """Any number of processes may call this. It waits for the network, so it must not hold up the sweep."""
     for alert in Alert.objects.filter(due_at__lte=timezone.now()).order_by("id")[:20]:
         notify, now = read_config(settings.DATA_FOLDER, os.environ).notify, timezone.now()
+        if not notify.urls and now - alert.created_at < LEFT_TO_OTHERS_FOR:
+            return
         is_wanted = alert.kind in notify.on and now - alert.created_at < STALE_AFTER
         retry_at = now + timedelta(minutes=2**alert.tries) if alert.tries + 1 < MAX_TRIES else None
         if not Alert.objects.filter(pk=alert.pk, tries=alert.tries).update(tries=alert.tries + 1, due_at=retry_at):

@@ -20,7 +20,7 @@ PATHS = ["/" + re.sub("<.*?>", "1", str(url.pattern)) for url in urlpatterns if 
 
 def test_every_page_but_health_and_sign_in_needs_a_login(client):
     open_paths = [path for path in PATHS if not client.get(path).get("Location", "").startswith("/login/")]
-    assert open_paths == ["/healthz", "/login/", "/login/1/"]
+    assert open_paths == ["/healthz", "/metrics", "/login/", "/login/1/"]
     assert client.get("/runs/", headers={"HX-Request": "true"}).status_code == 401
 
 
