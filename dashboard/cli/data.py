@@ -81,7 +81,7 @@ def prune(
 
     pruned = prune_workspaces(older_than=age, dry_run=dry_run)
     prunes, frees = ("Would prune", "free") if dry_run else ("Pruned", "freed")
-    left = f"Left for the next prune, as running work may be using them: {count(pruned.files_left, 'file')}."
+    left = f"Left for the next prune, since they were used too lately to be safe: {count(pruned.files_left, 'file')}."
     output.result(
         {"dry_run": dry_run, **vars(pruned)},
         f"{prunes} {count(pruned.workspaces, 'workspace')} of {count(len(pruned.runs), 'run')}, "

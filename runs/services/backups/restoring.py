@@ -83,6 +83,10 @@ def _check_again(present: list[str]) -> None:
 
 
 def _load(path: Path, tables: dict[str, Table]) -> None:
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            # A migration that adds a foreign key makes it immediate for the rest of the transaction.
+            cursor.execute("SET CONSTRAINTS ALL DEFERRED")
     for kind, name, content in backups.parts(path):
         if kind == "rows":
             load_piece(tables[name], content)
