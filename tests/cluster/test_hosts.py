@@ -2,19 +2,25 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import psycopg
 import pytest
+from django.core.management import call_command
+from django.db import connection
 
+from runs.core.errors import Refused
 from runs.core.trees import put_bytes
 from runs.queries.files import StoredFiles, storage_name
 from runs.services import pruning
+from runs.services.backups.restoring import restore_backup
 from runs.services.backups.saving import save_backup
+from runs.services.maintenance import maintaining
 from runs.services.storage import FileStore, backend, probe_storage
 from tests.support.bucket import KEYS
 from tests.support.files import task, write
-from tests.support.stored import contents, run_leaving, use_storage
+from tests.support.stored import all_rows, contents, run_leaving, use_storage
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.cluster
@@ -63,9 +69,16 @@ def bucket(bucket_url, settings, monkeypatch):
 
 
 @pytest.mark.django_db(transaction=True)
-def test_a_bucket_is_backed_up_and_pruned_and_a_file_reused_meanwhile_stays(bucket, tmp_path, monkeypatch):
+def test_a_bucket_is_restored_and_pruned_and_a_file_reused_meanwhile_stays(
+    bucket, bucket_url, settings, tmp_path, monkeypatch
+):
     run_leaving(tmp_path / "b", b"wanted", b"unwanted", days_ago=2)
     assert save_backup(path=tmp_path / "backup").files == len(contents()) == 4
+    rows, files = all_rows(), contents()
+    call_command("flush", interactive=False, verbosity=0, inhibit_post_migrate=True)
+    use_storage(settings, bucket_url.replace("?", "-restored?"), **KEYS)
+    restore_backup(path=tmp_path / "backup")
+    assert (all_rows(), contents()) == (rows, files)
     name, move = storage_name(put_bytes(FileStore(), b"wanted")), backend().move
     written = probe_storage()
     # A bucket's clock counts whole seconds.
@@ -83,3 +96,16 @@ def test_a_missing_file_and_a_wrong_key_are_plain_errors(bucket, bucket_url, set
     use_storage(settings, bucket_url, **KEYS)
     with pytest.raises(OSError, match=r"SignatureDoesNotMatch.*s3://tests/"):
         probe_storage()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_prune_on_one_host_is_refused_during_a_backup_on_another(bucket, settings, tmp_path):
+    def prune():
+        try:
+            pruning.prune_workspaces(older_than=timedelta(days=1))
+        finally:
+            connection.close()
+
+    with maintaining(), ThreadPoolExecutor() as other_host, pytest.raises(Refused, match="under way"):
+        settings.DATA_FOLDER = tmp_path
+        other_host.submit(prune).result()

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 from django.core.management import call_command
 from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 from django.utils import timezone
 
 from runs.core.errors import BadInput, Refused
@@ -16,6 +17,7 @@ from runs.models import Attempt, Event, LoginLink, Run, Worker
 from runs.services.backups import saving
 from runs.services.backups.restoring import restore_backup
 from runs.services.backups.saving import save_backup
+from runs.services.backups.tables import tables_of
 from runs.services.people import add_person, holder_of_api_token, issue_api_token, issue_login_token
 from runs.services.storage import AtomicFolder
 from runs.services.sweeper import sweep
@@ -101,15 +103,17 @@ def test_it_holds_one_moment_while_others_write_and_unfinished_work_goes_on(tmp_
 
 
 def test_a_backup_of_an_earlier_schema_is_loaded_into_that_and_migrated_on(tmp_path, path, start_afresh):
-    def without_pruning(name, rows):
-        gone = rows[0].index("pruned_at") if name == "runs_attempt" else len(rows[0])
-        return [row[:gone] + row[gone + 1 :] for row in rows]
+    def as_then(name, rows):
+        columns = {field.attname for field in tables[name]._meta.concrete_fields}
+        return [[value for column, value in zip(rows[0], row, strict=True) if column in columns] for row in rows]
 
+    migrations = ("0001_initial", "0002_harnesses_and_fleet")
+    tables = tables_of(MigrationLoader(None).project_state(("runs", migrations[-1])).apps)
     run_leaving(tmp_path / "b", b"work")
     rows = all_rows()
     save_backup(path=path)
     start_afresh()
-    restore_backup(path=rewrite(path, without_pruning, migrations=("0001_initial", "0002_harnesses_and_fleet")))
+    restore_backup(path=rewrite(path, as_then, migrations=migrations))
     assert all_rows() == rows
 
 
