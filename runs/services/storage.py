@@ -64,6 +64,9 @@ class AtomicFolder(FileSystemStorage):
                 file.flush()
                 os.fsync(descriptor)
             os.replace(partial, path)
+        except OSError as error:
+            # A full disk names no file.
+            raise OSError(error.errno, error.strerror, error.filename or str(self.location)) from None
         finally:
             Path(partial).unlink(missing_ok=True)
         return name

@@ -107,5 +107,8 @@ def _replacing(path: Path) -> Iterator[Path]:
     try:
         yield Path(name)
         os.replace(name, path)
+    except OSError as error:
+        # A full disk names no file.
+        raise OSError(error.errno, error.strerror, error.filename or str(path)) from None
     finally:
         Path(name).unlink(missing_ok=True)
