@@ -5,7 +5,7 @@ from django.db import migrations, models
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("runs", "0002_harnesses_and_fleet"),
+        ("runs", "0003_usage_sums"),
     ]
 
     operations = [
