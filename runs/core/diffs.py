@@ -11,7 +11,7 @@ from typing import Literal
 MAX_LINES = 3000
 CONTEXT_LINES = 3
 MAX_WORDS = 1500
-_WORD = re.compile(r"\w+|\s|.")
+_WORD = re.compile(r"\w+|\s+|.")
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,24 @@ def _with_words_marked(*sides: list[Line]) -> list[list[Line]]:
     if max(map(len, words)) > MAX_WORDS:
         return list(sides)
     old, new = ([word for _, word in side] for side in words)
-    blocks = SequenceMatcher(str.isspace, old, new, autojunk=False).get_matching_blocks()
+    pairs = _kept_words(old, new)
     marked = []
     for number, side in enumerate(sides):
-        same = {block[number] + offset for block in blocks for offset in range(block.size)}
+        same = {pair[number] for pair in pairs}
         parts: list[list[tuple[bool, str]]] = [[] for _ in side]
         judged = [(row, index not in same, word) for index, (row, word) in enumerate(words[number])]
         for (row, is_changed), group in groupby(judged, lambda item: item[:2]):
             parts[row].append((is_changed, "".join(word for *_, word in group)))
         marked.append([replace(line, parts=tuple(each)) for line, each in zip(side, parts, strict=True)])
     return marked
+
+
+def _kept_words(old: list[str], new: list[str]) -> set[tuple[int, int]]:
+    """Their places on both sides. Spaces stay out of the search, or a stray word could win over a whole sentence."""
+    places = [[index for index, word in enumerate(side) if not word.isspace()] for side in (old, new)]
+    matcher = SequenceMatcher(None, [old[at] for at in places[0]], [new[at] for at in places[1]], autojunk=False)
+    kept = {(places[0][a + n], places[1][b + n]) for a, b, size in matcher.get_matching_blocks() for n in range(size)}
+    beside = {(a + step, b + step) for a, b in kept for step in (-1, 1)}
+    return kept | {
+        (a, b) for a, b in beside if 0 <= a < len(old) and 0 <= b < len(new) and old[a] == new[b] and old[a].isspace()
+    }
