@@ -1,6 +1,8 @@
 """A worker process: Celery's consumer and thread pool, and the loop that keeps its leases."""
 
+import _thread
 import asyncio
+import itertools
 import logging
 import signal
 import threading
@@ -58,8 +60,15 @@ class WorkerProcess:
 
     def run(self, on_ready: Callable[[Worker], None]) -> None:
         """Returns once the worker has stopped and handed back its attempts. Celery's threads are then still alive."""
+        earlier_signals = itertools.count()
+
+        def stop(*_: object) -> None:
+            event = self.hurried if next(earlier_signals) or self.stopped.is_set() else self.stopped
+            # Setting it here could deadlock, since the interrupted thread may be holding its lock.
+            _thread.start_new_thread(event.set, ())
+
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: (self.hurried if self.stopped.is_set() else self.stopped).set())
+            signal.signal(number, stop)
         for handler in logging.getLogger().handlers:
             handler.setFormatter(_Masking(handler.formatter or logging.Formatter(), self.access.secrets))
         with work_folder() as folder:

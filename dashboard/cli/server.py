@@ -42,8 +42,8 @@ class Server:
         stopped, signals = threading.Event(), list[int]()
 
         def stop(number: int, _frame: object) -> None:
+            # Setting the event here could deadlock, since the interrupted thread may be holding its lock.
             signals.append(number)
-            stopped.set()
 
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             # A signal that is being ignored, as SIGHUP is under nohup, stays so.
@@ -54,7 +54,7 @@ class Server:
             web = self._start_web()
             start_scheduler(stopped)
             _announce()
-            while web.is_alive() and not stopped.wait(0.2) and parent_pid in (None, os.getppid()):
+            while web.is_alive() and not signals and not stopped.wait(0.2) and parent_pid in (None, os.getppid()):
                 pass
         finally:
             stopped.set()
