@@ -79,10 +79,11 @@ class Refiner:
 
     def propose_writes(self) -> None:
         edits, rationale = tuple(self._written.values()), " ".join(self._reasons) or "The agent gave no reason."
+        summary = ": ".join([summary_of(edits), *self._reasons[:1]])
         self._written, self._reasons = {}, []
         if edits:
             self._proposals += 1
-            self._session.emit(Refined(by="agent", summary=summary_of(edits), rationale=rationale, edits=edits))
+            self._session.emit(Refined(by="agent", summary=summary, rationale=rationale, edits=edits))
 
     def _change(self, edits: list[FileEdit], is_global: bool) -> None:
         try:
