@@ -4,6 +4,8 @@ import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
@@ -15,6 +17,18 @@ TACKROOM = str(Path(sys.executable).with_name("tackroom"))
 ANSWERS_ONE_TASK = Script(part=(Part(when="Which database", step=(Step(code="%%bash\necho SQLite > answer.txt"),)),))
 
 
+@contextmanager
+def signed_in(command: str) -> Iterator[httpx2.Client]:
+    with subprocess.Popen([TACKROOM, command, "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = next(line.split()[-1] for line in server.stdout or () if "/login/" in line)
+            with httpx2.Client(base_url=link.split("/login/")[0], follow_redirects=True) as browser:
+                browser.get(link)
+                yield browser
+        finally:
+            server.terminate()
+
+
 def main() -> None:
     assert Path(dashboard.__file__).is_relative_to(sys.prefix), "this is the checkout, not the wheel"
     subprocess.run([TACKROOM, "init", "battery", "mine"], check=True)
@@ -24,17 +38,14 @@ def main() -> None:
         done = subprocess.run(command, env=os.environ | {"OPENAI_BASE_URL": endpoint.url}, stdout=subprocess.PIPE)
     run = json.loads(done.stdout)
     assert (done.returncode, run["passed"], run["failed"]) == (1, 1, 2), run
-    with subprocess.Popen([TACKROOM, "up", "--port", "0"], stdout=subprocess.PIPE, text=True) as server:
-        try:
-            link = next(line.split()[-1] for line in server.stdout or () if "/login/" in line)
-            with httpx2.Client(base_url=link.split("/login/")[0], follow_redirects=True) as browser:
-                browser.get(link)
-                assert "1/3 passed" in browser.get(run["path"]).text
-                for asset in ("tackroom.css", "vendor/plotly-cartesian.min.js", "django_htmx/htmx-2.min.js"):
-                    browser.get(f"/static/{asset}").raise_for_status()
-        finally:
-            server.terminate()
-    print("The wheel ran a battery and served its scoreboard.")
+    with signed_in("up") as browser:
+        assert "1/3 passed" in browser.get(run["path"]).text
+        for asset in ("tackroom.css", "vendor/plotly-cartesian.min.js", "django_htmx/htmx-2.min.js"):
+            browser.get(f"/static/{asset}").raise_for_status()
+    with signed_in("demo") as browser:
+        assert "Things to try" in browser.get("/").text
+        assert "stable-yard" in browser.get("/batteries/").text
+    print("The wheel ran a battery, served its scoreboard, and started the demo.")
 
 
 if __name__ == "__main__":

@@ -4,10 +4,11 @@ Only the model is played. Its cells run in real kernels, and real gates judge wh
 """
 
 import json
+import re
 import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
@@ -17,6 +18,7 @@ from runs.core.values import Frozen
 Json = dict[str, Any]
 Response = tuple[int, dict[str, str], bytes]
 CHARACTERS_PER_TOKEN = 4
+_BLANK = re.compile(r"\{\{(\w+)\}\}")
 
 
 class Step(Frozen):
@@ -26,28 +28,80 @@ class Step(Frozen):
     # Until the conversation contains this, the model only says that it is waiting.
     after: str = ""
 
+    def filled(self, values: Mapping[str, str]) -> Self:
+        """Each `{{name}}` becomes its value. In code that is a string literal, so a value is never run."""
+
+        def fill(text: str, form: Callable[[str], str]) -> str:
+            return _BLANK.sub(lambda blank: form(values[blank[1]]) if blank[1] in values else blank[0], text)
+
+        return self.model_copy(update={"say": fill(self.say, str), "code": self.code and fill(self.code, repr)})
+
 
 WAITING = Step(say="I will wait for my children.")
 
 
 class Part(Frozen):
-    """Played to a conversation whose first user message contains `when`, one step for each call."""
+    """Played to a conversation whose first user message contains `when`, one step for each call.
 
-    when: str
+    `told` is a pattern that must also be found in the system prompt and that message, read as one text. Its named
+    groups fill a step's blanks, and `{{output}}` is what the last cell gave.
+    """
+
+    when: str = ""
+    told: str = ""
     step: tuple[Step, ...]
+
+    def match(self, system: str, opening: str) -> re.Match[str] | None:
+        return re.search(self.told, f"{system}\n{opening}") if self.when in opening else None
+
+
+class Detour(Part):
+    """Played once a cell's output contains `heard`. If it `resumes`, that cell is then tried again."""
+
+    heard: str
+    resumes: bool = True
 
 
 class Script(Frozen):
+    """The first part that fits is played."""
+
     part: tuple[Part, ...] = ()
+    detour: tuple[Detour, ...] = ()
+    # For steps that name no time of their own.
+    reply_seconds: float = 0
+    # What the model says once its part has no steps left.
+    afterwards: str = "Done."
 
     def next_step(self, messages: Sequence[Json]) -> Step:
-        opening = next(str(message["content"]) for message in messages if message["role"] == "user")
-        steps = next((part.step for part in self.part if part.when in opening), None)
-        if steps is None:
+        system, opening = (next(_texts(messages, role), "") for role in ("system", "user"))
+        part, found = next(((p, found) for p in self.part if (found := p.match(system, opening))), (None, None))
+        if part is None or found is None:
             return Step(say="I am a scripted model, and my script has no part for this task.")
-        played = sum(message["role"] == "assistant" and message["content"] != WAITING.say for message in messages)
-        step = steps[played] if played < len(steps) else Step(say="Done.")
-        return step if any(step.after in str(message["content"]) for message in messages[1:]) else WAITING
+        steps = _with_detour(part.step, (each for each in self.detour if each.match(system, opening)), messages)
+        played = _played(messages)
+        step = steps[played] if played < len(steps) else Step(say=self.afterwards)
+        if not any(step.after in str(message["content"]) for message in messages[1:]):
+            return WAITING
+        output = next(_texts(reversed(messages), "tool"), "").strip()
+        step = step.filled({**found.groupdict(""), "output": output})
+        return step.model_copy(update={"seconds": step.seconds or self.reply_seconds})
+
+
+def _texts(messages: Iterable[Json], role: str) -> Iterator[str]:
+    return (str(message["content"]) for message in messages if message["role"] == role)
+
+
+def _played(messages: Sequence[Json]) -> int:
+    return sum(text != WAITING.say for text in _texts(messages, "assistant"))
+
+
+def _with_detour(steps: tuple[Step, ...], detours: Iterable[Detour], messages: Sequence[Json]) -> tuple[Step, ...]:
+    for detour in detours:
+        for index, message in enumerate(messages):
+            if message["role"] == "tool" and detour.heard in str(message["content"]):
+                played = _played(messages[:index])
+                return steps[:played] + detour.step + (steps[played - 1 :] if detour.resumes else ())
+    return steps
 
 
 class ScriptedEndpoint:

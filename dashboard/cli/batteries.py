@@ -127,6 +127,14 @@ def open_battery(typed: str) -> "BatterySource | BatteryVersion":
     return source or find_battery(typed)
 
 
+def battery_or_example(folder: Path) -> BatterySource:
+    """A folder that is new or empty gets the example first."""
+    if not find_battery_file(folder):
+        _write_example("starter", folder)
+        output.note(f"Wrote an example to {folder / 'battery.toml'}. Edit it to make it yours.")
+    return _read(folder)
+
+
 def _read(path: Path) -> BatterySource:
     source = read_battery(path)
     for note in source.files.notes:

@@ -1,15 +1,18 @@
 import os
 import sys
 import threading
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from dashboard.cli import output
-from dashboard.cli.batteries import NoSandbox
-from dashboard.cli.startup import open_data_folder, switch_to_demo
+from dashboard.cli.batteries import NoSandbox, battery_or_example
+from dashboard.cli.startup import open_data_folder, switch_to_demo, system_user
+from runs.core.errors import Refused
 from runs.core.limits import LimitChoices
 from runs.core.text import count
+from runs.formats.endpoints import choose_model
 from runs.formats.toml import validate
 
 DEFAULT_SLOTS = 16
@@ -25,15 +28,40 @@ app = typer.Typer()
 def demo(
     host: Host = "127.0.0.1", port: Port = None, no_sandbox: NoSandbox = False, stop_with_parent: Hidden = False
 ) -> None:
-    """Start everything, and run a small battery on a scripted model. It needs no key."""
+    """Start everything, with runs, proposals and a fleet on a scripted model. It needs no key."""
     parent_pid = os.getppid() if stop_with_parent else None
     switch_to_demo()
     open_data_folder()
-    from dashboard.cli.demo import playing
+    from dashboard.cli.demo.playing import playing
     from dashboard.cli.server import Server
 
     with playing(sandboxed=not no_sandbox):
         Server(host, port, sandboxed=not no_sandbox).serve(DEFAULT_SLOTS, parent_pid)
+
+
+@app.command()
+def quickstart(
+    folder: Annotated[Path, typer.Argument(help="A battery's folder. A new one gets a working example.")],
+    model: Annotated[str, typer.Option(help="ENDPOINT/NAME.")],
+    host: Host = "127.0.0.1",
+    port: Port = None,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Run a battery on your own model, and start the dashboard to watch it. It is `init`, `run` and `up` in one."""
+    open_data_folder()
+    from dashboard.cli.server import Server
+    from runs.services.launch import Launch, launch_run
+    from workers.identity import local_access
+
+    access = local_access()
+    endpoint = choose_model(model, access.endpoints).endpoint
+    if access.lacks_key(endpoint):
+        raise Refused(f"{model} needs a key. Set {access.endpoints[endpoint].key_env}, and run this again.")
+    server = Server(host, port, sandboxed=not no_sandbox)
+    launch = Launch(started_by=system_user(), model=model, sandboxed=not no_sandbox)
+    run = launch_run(battery=battery_or_example(folder), launch=launch)
+    output.note(f"Run {run.pk} is launched. Home shows it.")
+    server.serve(DEFAULT_SLOTS)
 
 
 @app.command()

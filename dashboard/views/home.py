@@ -3,6 +3,7 @@ from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
+from dashboard.tour import read_tour
 from dashboard.views.common import cursor_of, nothing_new
 from runs.queries.agents import changes_to_look_at
 from runs.queries.budgets import fleet_pause
@@ -20,10 +21,12 @@ RECENT_RUNS = 10
 def home(request: HttpRequest) -> HttpResponse:
     going = list(open_runs()[:RECENT_RUNS])
     is_stalled = any(not run.imported_from for run in going) and not live_workers().exists()
-    cursor = sum(run.pk + run.change for run in going) * 2 + is_stalled
+    tour = read_tour()
+    cursor = (sum(run.pk + run.change for run in going) + (tour.settled if tour else 0)) * 2 + is_stalled
     if cursor == cursor_of(request):
         return nothing_new()
     context = {
+        "tour": tour,
         "going": going,
         "is_stalled": is_stalled,
         "proposals": listed_proposals("pending")[:RECENT_RUNS],

@@ -1,5 +1,3 @@
-import signal
-
 import httpx2
 import pytest
 
@@ -20,8 +18,10 @@ def test_init_writes_a_battery_that_check_proves_and_never_overwrites(tackroom):
     assert (tackroom.folder / "mine" / "battery.toml").read_text() == "edited"
 
 
-def test_the_demos_battery_is_proven(tackroom):
-    assert set(results(tackroom.json("check", BUNDLED / "examples" / "demo")).values()) == {"proven"}
+@pytest.mark.one_database
+def test_the_demos_battery_is_proven_but_for_its_wrong_gate(tackroom):
+    checked = results(tackroom.json("check", BUNDLED / "examples" / "demo" / "battery", status=1))
+    assert {name: result for name, result in checked.items() if result != "proven"} == {"feed-plan": "wrong"}
 
 
 def test_check_finds_each_way_in_which_a_task_proves_nothing(tackroom):
@@ -46,17 +46,16 @@ def test_doctor_reports_each_part_and_fails_on_a_refused_key(tackroom, monkeypat
     assert shown.returncode == 1 and "does not accept OPENAI_API_KEY" in shown.stdout and "sk-wrong" not in shown.stdout
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill -9"])
-def test_the_demo_really_runs_in_its_own_folder_and_leaves_no_process(tackroom, stop):
-    demo, link = tackroom.start("demo", "--port", 0, wait_for=r"http://\S+/login/\S+")
-    with httpx2.Client(follow_redirects=True) as browser:
-        assert "scripted model" in browser.get(link).text
-        scoreboard = link.split("/login")[0] + "/runs/1/"
-        until(lambda: ("5/8 passed</strong>" if stop == signal.SIGINT else "passed") in browser.get(scoreboard).text)
-    demo.send_signal(stop)
-    demo.wait(60)
-    until(lambda: not tackroom.processes())
-    assert tackroom.json("runs") == []
+def test_quickstart_writes_a_battery_runs_it_and_serves_the_result(tackroom):
+    options = ("quickstart", "mine", "--port", 0, "--model")
+    refused = tackroom.json(*options, "anthropic/test", status=1, ANTHROPIC_API_KEY="", ANTHROPIC_BASE_URL="")
+    assert "Set ANTHROPIC_API_KEY" in refused["error"] and not (tackroom.folder / "mine").exists()
+    tackroom.endpoint.script("Which database", "%%bash\necho SQLite > answer.txt")
+    _, link = tackroom.start(*options, "openai/test", wait_for=r"http://\S+/login/\S+")
+    with httpx2.Client(base_url=link.partition("/login/")[0], follow_redirects=True) as browser:
+        assert "Things to try" not in browser.get(link).text
+        until(lambda: "1/3 passed</strong>" in browser.get("/runs/1/").text)
+    assert (tackroom.folder / "mine" / "battery.toml").is_file()
 
 
 def test_up_serves_health_without_a_login_and_refuses_a_port_in_use(tackroom):

@@ -1,0 +1,1 @@
+"""The demo: the story in examples/demo, run for real on the scripted model."""

@@ -1,0 +1,167 @@
+"""The story's parts. Each looks for what an earlier start has done, does the rest, and returns the page to open."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+from django.db.models import QuerySet
+from django.urls import reverse
+
+from dashboard.cli.demo.story import AUTHOR, SOURCE, Story, own_copy
+from runs.core.errors import Refused
+from runs.core.fleet import WakeKind
+from runs.formats.battery import read_battery
+from runs.models import Agent, Battery, BatteryVersion, Dream, Pairing, Proposal, Run, Trial, Wake
+from runs.queries.dreams import proposals_of
+from runs.queries.lookups import find_agent, find_battery
+from runs.queries.runs import open_runs
+from runs.services.agents import add_agent
+from runs.services.batteries import store_battery
+from runs.services.fleet.waking import Waker, wake_now
+from runs.services.launch import Launch, launch_run
+from runs.services.proofs import ProofPlan, start_proof
+from runs.services.proposals import propose_from_folder
+from runs.services.refining import start_refinement
+from runs.services.review import approve_proposal
+
+POLL_SECONDS = 0.5
+
+
+class Chapters:
+    """Each raises Refused if its work is cancelled or breaks. Only the next start tries it again."""
+
+    def __init__(self, story: Story, sandboxed: bool) -> None:
+        self._story, self._launch = story, Launch(AUTHOR, sandboxed=sandboxed)
+
+    def set_up(self) -> None:
+        story, source = self._story, read_battery(own_copy("battery"))
+        self._battery_name = source.battery.name
+        tasks = tuple(task for task in source.definitions if task.id in story.quick.tasks)
+        quick = source.battery.model_copy(update=story.quick.model_dump(include={"name", "description"}))
+        for battery in (source.battery, quick.model_copy(update={"tasks": tasks})):
+            # Storing it again would bring back a gate that the visitor has fixed.
+            if not Battery.objects.filter(name=battery.name).exists():
+                store_battery(source=replace(source, battery=battery))
+        for name in (story.agent, *story.fleet):
+            add_agent(folder=own_copy(f"agents/{name}"), author=AUTHOR, relink=True)
+        self._make_history()
+        forced = own_copy(f"agents/{story.forced_agent}", over=own_copy(f"agents/{story.agent}"))
+        add_agent(folder=forced, author=AUTHOR, relink=True)
+
+    def history(self) -> str:
+        return reverse("agent-history", args=[find_agent(self._story.agent).pk])
+
+    def scoreboard(self) -> str:
+        return self._baseline.get_absolute_url()
+
+    def gate(self) -> str:
+        return reverse("fix-gates", args=[self._trial_of(self._story.misgraded_task).pk])
+
+    def fan_out(self) -> str:
+        return self._trial_of(self._story.abandoning_task).get_absolute_url()
+
+    def comparison(self) -> str:
+        forced = _ended(self._run_of(self._story.forced_agent, _ended(self._baseline).version))
+        return f"{reverse('compare')}?baseline={self._baseline.pk}&candidate={forced.pk}"
+
+    def better(self) -> str:
+        trial = self._trial_of(self._story.abandoning_task)
+        proposals = Proposal.objects.filter(evidence__trial=trial).order_by("id")
+        if not proposals.exists():
+            going = open_runs().filter(started_by=AUTHOR, version__battery=None, wake=None).first()
+            planning = going or start_refinement(trials=[trial], launch=self._launch)
+            until(lambda: not open_runs().filter(pk=planning.pk).exists())
+            if not proposals.exists():
+                raise Refused(f"Run {planning.pk}: {planning.trials.get().reason}")
+        proposal = proposals.earliest("id")
+        self._prove(proposal, self._story.quick.rounds, (trial.task.key,))
+        return proposal.get_absolute_url()
+
+    def question(self) -> str:
+        for times in range(1, self._story.ticks + 1):
+            for name in self._story.fleet:
+                self._wake(find_agent(name), "tick", times)
+        return reverse("agents")
+
+    def dream(self) -> str:
+        agent = find_agent(self._story.dreamer)
+        wake = self._wake(agent, "dream", times=1)
+        until(lambda: not Dream.objects.filter(wake=wake, is_proving=True).exists())
+        for proposal in proposals_of(wake):
+            self._prove(proposal, agent.head.snapshot.agent_settings.dream.rounds)
+        return wake.get_absolute_url()
+
+    def _make_history(self) -> None:
+        agent = find_agent(self._story.agent)
+        for edit in self._story.edit:
+            made = agent.proposals.filter(author=AUTHOR, summary=edit.why).first()
+            made = made or propose_from_folder(
+                name=agent.name, folder=SOURCE / edit.folder, why=edit.why, author=AUTHOR
+            )
+            if made.status == Proposal.Status.PENDING:
+                approve_proposal(proposal=made, author=AUTHOR)
+
+    @cached_property
+    def _baseline(self) -> Run:
+        return self._run_of(self._story.agent, find_battery(self._battery_name))
+
+    def _run_of(self, agent: str, battery: BatteryVersion) -> Run:
+        own = Run.objects.filter(started_by=AUTHOR, revision__agent__name=agent, pairing=None)
+        earlier = own.filter(version__battery=battery.battery_id).exclude(trials__in=_spoiled_trials()).first()
+        return earlier or launch_run(battery=battery, launch=replace(self._launch, agent=agent))
+
+    def _trial_of(self, task: str) -> Trial:
+        return _ended(self._baseline).trials.get(task__key=task, origin=None)
+
+    def _prove(self, proposal: Proposal, rounds: int, targets: tuple[str, ...] = ()) -> None:
+        """Unless it has a proof, or has been decided on."""
+        proposal.refresh_from_db()
+        proof = proposal.proofs.exclude(pairing__state=Pairing.State.CANCELLED).first()
+        if proof is None and proposal.status == Proposal.Status.PENDING:
+            launch = replace(self._launch, trials=rounds, tasks=targets)
+            proof = start_proof(proposal=proposal, plan=ProofPlan(find_battery(self._story.quick.name), launch))
+        if proof:
+            _ended(proof.pairing.candidate)
+            until(proposal.proofs.filter(pk=proof.pk).exclude(verdict="").exists)
+
+    def _wake(self, agent: Agent, kind: WakeKind, times: int) -> Wake:
+        """Sees to it that it has finished this many, and returns the first. Its schedule and letters wake it too."""
+        running = agent.wakes.filter(state=Wake.State.RUNNING)
+        finished = agent.wakes.filter(kind=kind, state=Wake.State.FINISHED)
+        while finished.count() < times:
+            if running.exists():
+                until(lambda: not running.exists())
+                continue
+            try:
+                wake = wake_now(agent=agent, kind=kind, waker=Waker(AUTHOR, self._launch.sandboxed))
+            except Refused:
+                if running.exists():
+                    continue
+                raise
+            _require_finished(wake)
+        return finished.earliest("number")
+
+
+def until(condition: Callable[[], object]) -> None:
+    while not condition():
+        time.sleep(POLL_SECONDS)
+
+
+def _spoiled_trials() -> QuerySet[Trial]:
+    """What the visitor reruns does not count, so cancelling that spoils nothing."""
+    return Trial.objects.filter(origin=None, raw_status__in=[Trial.Status.ERROR, Trial.Status.UNSCORED])
+
+
+def _ended(run: Run) -> Run:
+    until(lambda: not run.trials.filter(origin=None, status__in=Trial.OPEN).exists())
+    if spoiled := _spoiled_trials().filter(run=run).first():
+        raise Refused(f"Run {run.pk}: {spoiled.reason}")
+    return run
+
+
+def _require_finished(wake: Wake) -> None:
+    until(Wake.objects.filter(pk=wake.pk).exclude(state=Wake.State.RUNNING).exists)
+    wake.refresh_from_db()
+    if wake.state != Wake.State.FINISHED:
+        raise Refused(f"Run {wake.run_id}: {wake.reason}")

@@ -1,0 +1,1 @@
+sed -i 's/112 mg/122 mg/' dose.md

@@ -1,0 +1,1 @@
+printf 'Atlas\nBramble\nJuniper\nPepper\n' > names.txt

@@ -1,0 +1,2 @@
+sed 's/^/- /' inbox/*.txt > todo.md
+rm inbox/*.txt
