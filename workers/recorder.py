@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from runs.core.attempts import Claim
-from runs.core.events import Body, Event, read_body
+from runs.core.events import Body, Event, read_body_json
 from runs.core.text import mask
 from runs.services.recording import record_events
 from workers.database import in_database
@@ -29,7 +29,7 @@ class Recorder:
         if self._escaped_secrets:
             text = body.model_dump_json()
             if (masked := mask(text, self._escaped_secrets)) != text:
-                body = read_body(json.loads(masked))
+                body = read_body_json(masked)
         self._count += 1
         self.pending.append(Event(number=self._count, session=session, at=datetime.now(UTC), body=body))
         self._has_pending.set()

@@ -1,5 +1,6 @@
 """The `tackroom` command. Modules that need Django import it inside their commands, after `open_data_folder`."""
 
+import gc
 import io
 import os
 import sys
@@ -56,6 +57,8 @@ for module in (
 
 
 def main() -> NoReturn:
+    # At the default of 700, loading Django or reading a long trace spends much of its time looking for cycles.
+    gc.set_threshold(20_000)
     for stream in (sys.stdout, sys.stderr):
         cast(io.TextIOWrapper, stream).reconfigure(errors="replace")
     output.mode.json = "--json" in sys.argv[1:]

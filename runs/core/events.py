@@ -313,3 +313,7 @@ def _adapter() -> TypeAdapter[Body]:
 
 def read_body(data: Any) -> Body:
     return _adapter().validate_python(data)
+
+
+def read_body_json(text: str) -> Body:
+    return _adapter().validate_json(text)

@@ -11,7 +11,7 @@ from pydantic import Field
 from runs.core import events as ev
 from runs.core.limits import LimitName
 from runs.core.text import one_line
-from runs.core.usage import Tally
+from runs.core.usage import Tally, total
 from runs.core.values import Frozen, Text
 
 Format = Literal["harbor", "prime", "pi", "atif", "claude-code", "ouro"]
@@ -136,7 +136,7 @@ def _sessions_named(body: ev.Body) -> list[str]:
 
 
 def recount(events: Iterable[ev.Event]) -> Tally:
-    return sum((event.body.usage for event in events if isinstance(event.body, ev.ModelCall)), Tally())
+    return total(event.body.usage for event in events if isinstance(event.body, ev.ModelCall))
 
 
 def best_usage(reported: Tally | None, recounted: Tally, prefer_recount: bool = False) -> Tally:

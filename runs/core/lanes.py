@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from runs.core import events as ev
 from runs.core.traces import Thread, Trace
-from runs.core.usage import Tally
+from runs.core.usage import Tally, total
 
 # Neighbours nearer than this share of the axis are drawn as one, so a lane's size does not grow with the session's.
 RESOLUTION = 1 / 400
@@ -22,8 +22,7 @@ _MARKS: dict[type, MarkKind] = {
 }
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """Seconds from the start of the attempt. A mark is a span with no length."""
 
     kind: SpanKind | MarkKind
@@ -88,10 +87,11 @@ def _lane(thread: Thread, began: datetime, axis_seconds: float) -> Lane:
     waits = list(_between(timed, "wait", (ev.Parked,), (ev.Woke, ev.SessionEnded), axis_seconds))
     calls = [call for _, call in thread.of(ev.ModelCall)]
     # A call that was in flight when the session was stopped is recorded later. The lane ends where the session did.
-    work = [replace(span, end=min(span.end, alive[-1].end)) for span in _work(timed) if span.start <= alive[-1].end]
-    overrun = sum(min(span.seconds, max(0, span.end - alive[-1].end)) for span in _work(timed) if span.kind == "model")
+    done, end = list(_work(timed)), alive[-1].end
+    work = [span if span.end <= end else span._replace(end=end) for span in done if span.start <= end]
+    overrun = sum(min(span.seconds, span.end - end) for span in done if span.kind == "model" and span.end > end)
     own = Spent(
-        usage=sum((call.usage for call in calls), Tally()),
+        usage=total(call.usage for call in calls),
         seconds=sum(span.seconds for span in alive) - sum(span.seconds for span in waits),
         model_seconds=sum(call.seconds for call in calls) - overrun,
         queue_seconds=sum(call.queue_seconds for call in calls),
@@ -116,7 +116,7 @@ def _between(
         if current is None and isinstance(event.body, opens):
             current = Span(kind, at, end, event.number)
         elif current and isinstance(event.body, closes):
-            yield replace(current, end=at)
+            yield current._replace(end=at)
             current = None
     if current:
         yield current
@@ -140,7 +140,7 @@ def _merged(spans: list[Span], gap: float, extend: bool = True) -> list[Span]:
         if not merged or merged[-1].kind != span.kind or span.start - merged[-1].end >= gap:
             merged.append(span)
         elif extend and merged[-1].seconds < 2 * gap:
-            merged[-1] = replace(merged[-1], end=max(span.end, merged[-1].end))
+            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
         elif extend:
             merged.append(span)
     return merged

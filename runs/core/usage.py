@@ -1,6 +1,8 @@
 """Token and cost accounting. Every field of a tally adds up, so totals are plain sums, in Python and in SQL."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
+from operator import add, attrgetter
 from typing import TypedDict
 
 NANO = 10**9
@@ -35,7 +37,7 @@ class Tally:
     cut_calls: int = 0
 
     def __add__(self, other: "Tally") -> "Tally":
-        return Tally(*(getattr(self, name) + getattr(other, name) for name in TALLY_FIELDS))
+        return Tally(*map(add, figures_of(self), figures_of(other)))
 
     @property
     def _unknown(self) -> bool:
@@ -79,8 +81,13 @@ class Tally:
 
 
 TALLY_FIELDS = tuple(field.name for field in fields(Tally))
+figures_of = attrgetter(*TALLY_FIELDS)
 # A call that is known to have been made, and of which nothing else is known.
 UNMETERED = Tally(cut_calls=1)
+
+
+def total(tallies: Iterable[Tally]) -> Tally:
+    return Tally(*map(sum, zip(*map(figures_of, tallies), strict=True)))
 
 
 def one_call(

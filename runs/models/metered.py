@@ -1,6 +1,6 @@
 from django.db import models
 
-from runs.core.usage import TALLY_FIELDS, Tally
+from runs.core.usage import TALLY_FIELDS, Tally, figures_of
 
 
 class Metered(models.Model):
@@ -25,7 +25,7 @@ class Metered(models.Model):
 
     @property
     def usage(self) -> Tally:
-        return Tally(*(getattr(self, name) for name in TALLY_FIELDS))
+        return Tally(*figures_of(self))
 
     @usage.setter
     def usage(self, tally: Tally) -> None:

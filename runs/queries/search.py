@@ -79,7 +79,7 @@ def _records(words: str) -> Iterator[Hit]:
 def _events(words: str, before: int | None) -> tuple[list[Hit], int | None]:
     top = before or (Event.objects.aggregate(last=Max("id"))["last"] or 0) + 1
     bottom = max(0, top - EVENTS_SEARCHED_AT_ONCE)
-    # Stored JSON escapes quotes and accents, so the database looks only for the longest plain part of the words.
+    # Stored JSON escapes quotes, and SQLite folds only ASCII, so it looks for the longest plain part of the words.
     plain = max(re.findall(r"[\w .,:-]+", words, re.ASCII), key=len, default="")
     stretch = Event.objects.filter(pk__gte=bottom, pk__lt=top).alias(json=Cast("data", TextField()))
     hits: list[Hit] = []

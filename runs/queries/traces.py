@@ -1,32 +1,36 @@
 """An attempt's events, read back as a trace or searched."""
 
 from collections.abc import Iterator
-from heapq import merge
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Case, F, Func, JSONField, QuerySet, TextField, Value, When
+from django.db.models.functions import Cast
 
 from runs.core import events as ev
 from runs.core.traces import Trace
 from runs.models import Attempt, Event
 
 EVENTS_PER_PAGE = 100
-_OUTLINE_KEYS = {
-    "reply": ("model", "purpose", "usage", "seconds", "queue_seconds"),
-    "tool-result": ("status", "seconds"),
-}
-_BLANKS = {"reply": {}, "tool-result": {"call_id": "", "text": ""}}
+_BLANKS = {"reply": '{"text": "", "reasoning": "", "tool_calls": []}', "tool-result": '{"text": ""}'}
+
+
+class _Overlaid(Func):
+    """A JSON object with the keys of another laid over it."""
+
+    function, output_field = "json_patch", JSONField()
+
+    def as_postgresql(self, compiler: Any, connection: Any) -> Any:
+        return self.as_sql(compiler, connection, template="(%(expressions)s::jsonb)", arg_joiner=" || ")
 
 
 def full_trace(attempt: Attempt) -> Trace:
-    return Trace(_whole(_recorded(attempt)))
+    return Trace(_read(attempt, F("data")))
 
 
 def outline_trace(attempt: Attempt) -> Trace:
     """Without the text of replies and outputs, which is most of a long session and which lanes and logs do not show."""
-    events = _recorded(attempt)
-    parts = [_whole(events.exclude(kind__in=_OUTLINE_KEYS)), *(_outlined(events, kind) for kind in _OUTLINE_KEYS)]
-    return Trace(merge(*parts, key=lambda event: event.number))
+    blanked = (When(kind=kind, then=_Overlaid("data", Value(blanks))) for kind, blanks in _BLANKS.items())
+    return Trace(_read(attempt, Case(*blanked, default="data")))
 
 
 def transcript_page(attempt: Attempt, after: int, session: str = "", search: str = "") -> tuple[list[Event], int]:
@@ -48,14 +52,9 @@ def _recorded(attempt: Attempt) -> QuerySet[Event]:
     return Event.objects.filter(attempt=attempt, number__lte=attempt.event_count)
 
 
-def _whole(events: QuerySet[Event]) -> Iterator[ev.Event]:
-    for number, session, at, data in events.values_list("number", "session__key", "at", "data"):
-        yield ev.Event(number=number, session=session, at=at, body=data)
-
-
-def _outlined(events: QuerySet[Event], kind: str) -> Iterator[ev.Event]:
-    keys = _OUTLINE_KEYS[kind]
-    rows = events.filter(kind=kind).values_list("number", "session__key", "at", *(f"data__{key}" for key in keys))
-    for number, session, at, *values in rows:
-        body: Any = {"kind": kind, **_BLANKS[kind], **dict(zip(keys, values, strict=True))}
-        yield ev.Event(number=number, session=session, at=at, body=body)
+def _read(attempt: Attempt, data: F | Case) -> Iterator[ev.Event]:
+    """As text, which Pydantic reads several times as fast as Django's own conversions."""
+    keys = dict(attempt.sessions.values_list("id", "key"))
+    rows = _recorded(attempt).values_list("number", "session", "at", Cast(data, TextField()))
+    for number, session, at, body in rows:
+        yield ev.Event(number=number, session=keys[session], at=at, body=ev.read_body_json(body))

@@ -9,7 +9,7 @@ from django.db.models import F, QuerySet, Sum
 from django.db.models.functions import TruncDate
 from django.utils import timezone
 
-from runs.core.usage import TALLY_FIELDS, Tally
+from runs.core.usage import TALLY_FIELDS, Tally, total
 from runs.models import Attempt, ModelCall, UsageSum
 
 SPLITS = ("day", "agent", "model", "purpose")
@@ -25,7 +25,7 @@ class Usage:
 
     @property
     def total(self) -> Tally:
-        return sum(self.cells.values(), Tally())
+        return total(self.cells.values())
 
     def by(self, *splits: str) -> dict[tuple[str, ...], Tally]:
         """Days come latest first, and the rest by size."""

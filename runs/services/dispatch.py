@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Count, Exists, OuterRef, Q
 from django.db.models.functions import Now
 
 from runs.models import Attempt, Run, Wake, Worker
@@ -37,9 +37,13 @@ def offer_work() -> None:
         if rescore and grading[run] >= runs[run].parallel:
             continue
         worker = max(suitable[run], key=lambda worker: worker.slots - load[worker.pk], default=None)
-        if worker is None or load[worker.pk] >= worker.slots + WAKE_SLOTS * runs[run].is_wake:
+        if worker is None or load[worker.pk] >= (slots := worker.slots + WAKE_SLOTS * runs[run].is_wake):
             continue
-        if queued.filter(pk=attempt).exclude(offered).update(worker=worker, offered_at=Now()):
+        # Asked again in the update, since another process may be filling the same slot.
+        is_full = Exists(
+            taken.filter(worker=worker).order_by().values("worker").annotate(n=Count("id")).filter(n__gte=slots)
+        )
+        if queued.filter(~is_full, pk=attempt).exclude(offered).update(worker=worker, offered_at=Now()):
             load[worker.pk] += 1
             grading[run] += bool(rescore)
             if not wake(queue=worker.queue, attempt_id=attempt):

@@ -1,16 +1,22 @@
 """Appending events, and keeping the sessions and totals that follow from them."""
 
 from collections.abc import Sequence
+from typing import Any
+
+from django.db import connection
+from django.db.models import Model
 
 from runs.core import events
 from runs.core.attempts import Claim
-from runs.core.usage import TALLY_FIELDS, Tally
+from runs.core.usage import TALLY_FIELDS, figures_of, total
 from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
 from runs.services import ledger
 from runs.services.findings import derive_findings
 from runs.services.fleet.memories import note_recalls
 from runs.services.proposals import propose_from_event
 
+_EVENT_COLUMNS = ("attempt_id", "number", "session_id", "at", "kind", "data")
+_CALL_COLUMNS = ("session_id", "event_number", "at", "model_name", "purpose", "seconds", "queue_seconds", *TALLY_FIELDS)
 _SESSION_PROGRESS = [
     "outcome",
     "ended_at",
@@ -40,19 +46,19 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
         return
     sessions = {session.key: session for session in attempt.sessions.all()} if attempt.event_count else {}
     rows, calls = [], []
+    as_stored = connection.ops.adapt_datetimefield_value
     for event in batch:
-        session, body = _apply(event, attempt, sessions), event.body
-        data = body.model_dump(mode="json")
-        rows.append(
-            Event(attempt=attempt, number=event.number, session=session, at=event.at, kind=body.kind, data=data)
-        )
-        if isinstance(body, events.ModelCall) and body.usage != Tally():
-            calls.append(_call(event, body, session))
-    Event.objects.bulk_create(rows, batch_size=1000)
-    ModelCall.objects.bulk_create(calls, batch_size=1000)
-    for row, event in zip(rows, batch, strict=True):
+        session, body, at = _apply(event, attempt, sessions).pk, event.body, as_stored(event.at)
+        rows.append((attempt.pk, event.number, session, at, body.kind, body.model_dump_json()))
+        if isinstance(body, events.ModelCall) and any(figures := figures_of(body.usage)):
+            calls.append(
+                (session, event.number, at, body.model, body.purpose, body.seconds, body.queue_seconds, *figures)
+            )
+    _insert(Event, _EVENT_COLUMNS, rows)
+    _insert(ModelCall, _CALL_COLUMNS, calls)
+    for event in batch:
         if isinstance(event.body, events.Refined) and event.body.is_global and not event.body.recorded_as:
-            propose_from_event(attempt, row)
+            propose_from_event(attempt, attempt.events.get(number=event.number))
     if recalled := [path for event in batch if isinstance(event.body, events.Recalled) for path in event.body.paths]:
         note_recalls(attempt.trial.revision_id, recalled)
     for key in {event.session for event in batch}:
@@ -60,9 +66,11 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     attempt.event_count = batch[-1].number
     attempt.save(update_fields=["event_count"])
     taken = [event.body.instruction for event in batch if isinstance(event.body, events.Instructed)]
-    Instruction.objects.filter(pk__in=taken).update(is_taken=True)
+    if taken:
+        Instruction.objects.filter(pk__in=taken).update(is_taken=True)
     if calls or taken:
-        used, trial = sum((call.usage for call in calls), Tally()), attempt.trial
+        used = total(event.body.usage for event in batch if isinstance(event.body, events.ModelCall))
+        trial = attempt.trial
         run.usage += used
         trial.usage += used
         trial.change, trial.was_steered = run.change, trial.was_steered or bool(taken and trial.gate_count)
@@ -101,15 +109,9 @@ def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) 
     return session
 
 
-def _call(event: events.Event, body: events.ModelCall, session: Session) -> ModelCall:
-    call = ModelCall(
-        session=session,
-        event_number=event.number,
-        at=event.at,
-        model_name=body.model,
-        purpose=body.purpose,
-        seconds=body.seconds,
-        queue_seconds=body.queue_seconds,
-    )
-    call.usage = body.usage
-    return call
+def _insert(model: type[Model], columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """`bulk_create` takes several times as long to build the statement as the database takes to run it."""
+    names, places = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)

@@ -171,7 +171,7 @@ class Gateway:
     async def _exchange(self, call: _Call, request: Request) -> tuple[Answer, Tally]:
         model, dialect = call.model, DIALECTS[call.model.api]
         http = dialect.encode(model, request, self.access.keys[model.endpoint])
-        body = json.dumps(http.body).encode()
+        body = json.dumps(http.body, check_circular=False).encode()
         response, text = await self._post(call, http.path, http.headers, body)
         data = None
         with suppress(ValueError, RecursionError):

@@ -86,10 +86,12 @@ class Context:
 
     def _cut(self, kept_tokens: int) -> int:
         """Where the kept part starts. That is always at a reply, so no tool result loses its call."""
+        # Providers count what wraps each call too, so many short steps are far larger than their text.
+        scale = max(1.0, self.tokens / (len(self.system) // CHARACTERS_PER_TOKEN + _size(self.messages) + 1))
         cut, size = len(self.messages), 0
         for start in reversed(self._turn_starts()):
             size += _size(self.messages[start:cut])
-            if size > kept_tokens:
+            if size * scale > kept_tokens:
                 break
             cut = start
         return cut

@@ -9,7 +9,7 @@ from runs.core import events as ev
 from runs.core.imports import ImportedGate, TrialDetails
 from runs.core.reports import RunSummary, TrialReport
 from runs.core.traces import Thread, Trace
-from runs.core.usage import Tally
+from runs.core.usage import Tally, total
 from runs.formats.loose import parse_json
 
 VERSION = "ATIF-v1.7"
@@ -93,7 +93,7 @@ def _session(run: RunSummary, trial: str, thread: Thread, also: Iterable[Thread]
             )
         elif not child:
             others.append(event.model_dump(mode="json"))
-    used = sum((call.usage for each in thread.subtree() for _, call in each.of(ev.ModelCall)), Tally())
+    used = total(call.usage for each in thread.subtree() for _, call in each.of(ev.ModelCall))
     head = _head(run, trial, f"{trial}-{thread.key}", thread.name if thread.parent else "", thread.started.model)
     below = {"subagent_trajectories": [_session(run, trial, child) for child in children]} if children else {}
     return head | _steps_or_none(steps, others) | {"final_metrics": _totals(used)} | below

@@ -8,7 +8,7 @@ from pathlib import Path
 from runs.core import events as ev
 from runs.core.imports import Raised, TrialDetails, TrialFacts, best_usage, in_order, recount
 from runs.core.text import one_line, shorten
-from runs.core.usage import UNMETERED, Tally
+from runs.core.usage import UNMETERED, Tally, total
 from runs.formats import claude_code
 from runs.formats.atif.reading import Trajectories, stated_usage
 from runs.formats.harbor.verdicts import AGENT_TIMEOUT, tests_as_gates, verdict
@@ -123,7 +123,7 @@ def _timings(result: Loose, steps: Sequence[Loose]) -> dict[str, float]:
 def _reported(result: Loose, steps: Sequence[Loose]) -> Tally | None:
     parts = [result] if result["agent_result"] else steps
     stated = [stated_usage(*(part["agent_result"][name] for name in _FIGURES)) for part in parts]
-    return sum((each or UNMETERED for each in stated), Tally()) if any(stated) else None
+    return total(each or UNMETERED for each in stated) if any(stated) else None
 
 
 def _is_recount_better(reported: Tally | None, recounted: Tally, logs: _Logs) -> bool:

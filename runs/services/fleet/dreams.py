@@ -8,7 +8,7 @@ from runs.core.agents import AgentSettings
 from runs.core.entries import is_memory
 from runs.core.errors import BadInput, Refused
 from runs.core.text import count
-from runs.core.usage import Tally
+from runs.core.usage import total
 from runs.formats.battery import BatterySource, find_battery_file, read_battery
 from runs.models import Agent, BatteryVersion, Dream, Event, Proposal, Run, Trial, Wake
 from runs.queries.budgets import fleet_pause
@@ -59,7 +59,7 @@ def _advance(dream: Dream) -> bool:
     proposal = next((each for each in unproven if not all(map(is_memory, each.paths))), None)
     if not (going or proposal):
         return False
-    left = budget.left_after(sum((run.usage for run in runs), Tally()))
+    left = budget.left_after(total(run.usage for run in runs))
     if stop := fleet_pause() or ("" if left else f"The night's budget for proofs, {budget.describe()}, was spent."):
         for run in going[:1]:
             cancel_run(run_id=run.pk, by="the dream's budget" if left is None else "the pause")

@@ -8,6 +8,7 @@ from runs.core.attempts import AttemptResult
 from runs.models import Attempt, Worker
 from runs.services.attempts import finish_attempt
 from runs.services.broker import celery_app
+from runs.services.dispatch import offer_work
 from runs.services.fleet.waking import Waker, wake_now
 from runs.services.launch import cancel_run
 from runs.services.sweeper import sweep
@@ -36,6 +37,18 @@ def test_work_is_spread_over_free_slots_and_no_further(tmp_path):
     launch(tmp_path, "abcd")
     assert offers() == {one.pk: 2, other.pk: 1, None: 1}
     assert (take_messages(one), take_messages(other)) == (2, 1)
+
+
+def test_a_slot_that_another_process_fills_meanwhile_is_not_filled_twice(tmp_path, monkeypatch):
+    launch(tmp_path, "abc")
+    worker, last = live_worker(slots=2), Attempt.objects.latest("id")
+
+    def wake_while_another_offers(**_):
+        return Attempt.objects.filter(pk=last.pk).update(worker=worker, offered_at=timezone.now())
+
+    monkeypatch.setattr("runs.services.dispatch.wake", wake_while_another_offers)
+    offer_work()
+    assert offers() == {worker.pk: 2, None: 1}
 
 
 def test_a_lost_message_is_sent_again_once_its_offer_is_stale(tmp_path):
