@@ -66,6 +66,7 @@ MIDDLEWARE = [
     "dashboard.middleware.content_security_policy",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "dashboard.outages.ExplainOutages",
 ]
 ROOT_URLCONF = "dashboard.urls"
 TEMPLATES = [

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import logging
-import shutil
+import time
 from collections.abc import Callable
 from contextlib import aclosing, suppress
 from dataclasses import dataclass, field, replace
@@ -34,7 +34,6 @@ from workers.sandbox.policy import Policy
 from workers.sandbox.workspace import WorkspaceTooLarge, capture_what_fits
 from workers.workbench import Workbench, lay_out
 
-MIN_FREE_BYTES = 2**20
 logger = logging.getLogger(__name__)
 
 
@@ -48,6 +47,7 @@ class Attempt:
     record: Callable[[str, Body], Event]
     result: AttemptResult = field(default_factory=AttemptResult)
     home: Home | None = None
+    _began: float = field(default_factory=time.monotonic)
     _trace: Trace = field(default_factory=Trace)
     _agent: Agent | DrivenAgent | None = None
 
@@ -107,7 +107,7 @@ class Attempt:
                 await self._store_workspace(policy)
             raise
         result.limit = ending.limit
-        self._require_room(area)
+        self._require_room()
         workspace = await self._store_workspace(policy)
         if not task.gates:
             result.status = "unscored"
@@ -116,23 +116,19 @@ class Attempt:
         # The gates' copy has the path that the agent's workspace had, in case the agent wrote it into a file.
         result.gates = await Grading(task, self.store, policy, start, workspace, self._trace).all_gates()
         result.status, result.reason = judge(result.gates)
-        self._require_room(area)
+        self._require_room()
         if result.status == "fail" and ending.doubt:
             raise ending.doubt
         if result.status == "fail" and ending.remark:
             result.reason = f"{ending.remark} {result.reason}"
 
-    def _require_room(self, area: Path) -> None:
+    def _require_room(self) -> None:
         """On a full disk the agent's writes and the gates' fail, which must not be taken for the agent's doing."""
-        if (
-            self.result.status != "pass"
-            and self.result.limit != "disk"
-            and shutil.disk_usage(area).free < MIN_FREE_BYTES
-        ):
+        if self.result.status != "pass" and self.result.limit != "disk" and self.bench.was_full_since(self._began):
             raise AttemptError(self._disk_is_full(self.bench.work_folder))
 
     def _disk_is_full(self, place: object) -> str:
-        return f"The disk of worker {self.access.worker} is full, at {place}. Free some space, and retry the errors."
+        return f"The disk of worker {self.access.worker} was full, at {place}. Free some space, and retry the errors."
 
     async def _grade_again(self, area: Path, regrading: Regrading) -> None:
         task, result = self.assignment.task, self.result

@@ -1,5 +1,7 @@
 """Setting a task up on this machine: its Python, its sandbox and its starting workspace."""
 
+import shutil
+import time
 from asyncio import to_thread
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +18,7 @@ from workers.sandbox.selftest import choose_tier, require_linux
 from workers.sandbox.workspace import WorkspaceTooLarge, capture, restore
 
 SETUP_SECONDS = 15 * 60
+MIN_FREE_BYTES = 2**20
 
 
 @dataclass
@@ -23,6 +26,15 @@ class Workbench:
     data_folder: Path
     work_folder: Path
     _tier: Tier | None = None
+    _full_at: float | None = None
+
+    def look_at_disk(self) -> None:
+        if shutil.disk_usage(self.work_folder).free < MIN_FREE_BYTES:
+            self._full_at = time.monotonic()
+
+    def was_full_since(self, moment: float) -> bool:
+        self.look_at_disk()
+        return self._full_at is not None and self._full_at >= moment
 
     async def tier(self) -> Tier:
         """Raises RunFault if no sandbox holds."""

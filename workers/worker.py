@@ -115,6 +115,7 @@ class WorkerProcess:
                 self._running.discard(supervisor)
 
     def _keep(self) -> None:
+        self._bench.look_at_disk()
         try:
             using_database(self._look)
         except OUTAGES as error:

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 
 from benchmarks.faults.crew import SLOTS, Crew
-from benchmarks.faults.servers import Postgres, Redis
-from benchmarks.faults.work import TASKS, TIMEOUT_SECONDS, UnreliableModel, write_battery
-from dashboard.cli.startup import open_data_folder
+from benchmarks.faults.installation import install, wait_for
+from benchmarks.faults.servers import Postgres, Redis, start_servers
+from benchmarks.faults.work import TASKS, UnreliableModel, write_battery
 
 WORKERS = 3
 TRIALS_FOR_EACH_ROUND = 100
@@ -34,35 +34,14 @@ def main() -> None:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="faults-")))
         model = stack.enter_context(UnreliableModel(options.seed))
-        servers = _servers(folder, stack) if options.stack == "postgresql" else None
-        _install(folder, model, servers)
+        servers = start_servers(folder, stack) if options.stack == "postgresql" else None
+        install(folder, model, servers)
         crew = Crew(folder / "workers.log", checks_owner=not options.without_owner_check)
         stack.callback(crew.dismiss)
         problems = list(_try(folder, model, servers, crew, options))
         problems += _leftovers(folder)
         print("\n".join(problems[:20] + [crew.log.read_text()[-6000:]] * bool(problems)) or "Nothing was lost.")
     sys.exit(bool(problems))
-
-
-def _servers(folder: Path, stack: ExitStack) -> tuple[Postgres, Redis]:
-    folder.chmod(0o755)
-    stack.callback((postgres := Postgres(folder / "postgres")).crash)
-    stack.callback((redis := Redis(folder)).crash)
-    return postgres, redis
-
-
-def _install(folder: Path, model: UnreliableModel, servers: tuple[Postgres, Redis] | None) -> None:
-    for name in ("home", "scratch", "agent"):
-        (folder / name).mkdir()
-    endpoint = f'[endpoints.model]\nurl = "{model.url}"\ntimeout = {TIMEOUT_SECONDS}\nmax_in_flight = {2 * SLOTS}'
-    (folder / "home/tackroom.toml").write_text(endpoint)
-    (folder / "agent/SOUL.md").write_text("You are in the first version.\n")
-    database, broker = (server.url for server in servers) if servers else ("", "")
-    places = {"TACKROOM_HOME": folder / "home", "TMPDIR": folder / "scratch", "TACKROOM_STORAGE_URL": ""}
-    os.environ.update(
-        {name: str(value) for name, value in places.items()}, TACKROOM_DATABASE_URL=database, TACKROOM_REDIS_URL=broker
-    )
-    open_data_folder()
 
 
 def _try(
@@ -93,8 +72,7 @@ def _try(
     for _ in range(WORKERS):
         crew.hire()
     calm, witness, chance, began = launch(1), Witness(), random.Random(options.seed), time.monotonic()
-    while Run.objects.get(pk=calm.pk).is_open and crew.alive() and time.monotonic() < began + 180:
-        time.sleep(0.1)
+    wait_for(calm, crew)
     model.is_calm, run = False, launch(max(1, options.trials // TASKS))
     storm = Storm(run, agent, crew, witness, chance, servers)
     storm.rage(rounds=max(1, options.trials // TRIALS_FOR_EACH_ROUND), seconds=240 + options.trials)

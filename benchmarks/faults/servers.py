@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import redis
@@ -68,3 +68,10 @@ class Redis:
     def crash(self) -> None:
         self._process.kill()
         self._process.wait()
+
+
+def start_servers(folder: Path, stack: ExitStack) -> tuple[Postgres, Redis]:
+    folder.chmod(0o755)
+    stack.callback((postgres := Postgres(folder / "postgres")).crash)
+    stack.callback((redis := Redis(folder)).crash)
+    return postgres, redis

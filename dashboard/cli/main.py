@@ -72,7 +72,9 @@ def main() -> NoReturn:
     except (Refused, RunFault) as error:
         status = output.failure(str(error), FAILED)
     except DatabaseError as error:
-        status = output.failure(f"The database failed: {one_line(str(error))} `tackroom doctor` checks it.", FAILED)
+        status = output.failure(
+            f"The database failed: {one_line(str(error)).rstrip('.')}. `tackroom doctor` checks it.", FAILED
+        )
     except OSError as error:
         status = output.failure(f"{error.filename or 'The system refused'}: {error.strerror or error}.", FAILED)
     sys.stdout.flush()
