@@ -24,6 +24,19 @@ async def test_a_spent_budget_stops_before_the_next_call_and_finished_work_count
     assert played.usage.calls == len(player.endpoint.requests)
 
 
+async def test_a_disk_that_was_full_for_a_moment_is_not_the_agents_fail(player, monkeypatch):
+    def fill_for_a_moment(_event):
+        with monkeypatch.context() as patch:
+            patch.setattr("workers.workbench.MIN_FREE_BYTES", 2**60)
+            player.bench.look_at_disk()
+
+    player.on_event = fill_for_a_moment
+    result = (await player.play("pass")).result
+    assert (result.status, "was full" in result.reason) == ("error", True)
+    player.on_event = lambda event: None
+    assert (await player.play("pass")).result.status == "fail"
+
+
 async def test_a_timeout_is_the_agents_fail(player):
     played = await player.play("import time; time.sleep(600)", keys='timeout = "2s"')
     assert (played.result.status, played.result.limit) == ("fail", "time")
