@@ -15,6 +15,7 @@ from runs.core.errors import BadInput
 from runs.core.events import FileEdit
 from runs.core.text import count, listing, storable
 from runs.formats.edits import without_front_matter
+from runs.formats.loose import parse_json
 
 STATE_FILE = "harness_state.json"
 MAX_STATE_BYTES, MAX_NESTING = 32 * 2**20, 64
@@ -90,7 +91,7 @@ def parse_state(data: bytes | str, source: object = STATE_FILE) -> dict[str, Any
     if len(data) > MAX_STATE_BYTES:
         raise BadInput(f"{source}: the file is larger than the limit of {MAX_STATE_BYTES // 2**20} MiB.")
     try:
-        state = _loads(data.removeprefix("\ufeff") if isinstance(data, str) else data)
+        state = parse_json(data.removeprefix("\ufeff") if isinstance(data, str) else data, MAX_NESTING)
     except ValueError as error:
         raise BadInput(f"{source}: cannot be read as JSON: {error}. If Prime Agent is saving it, try again.") from None
     if not isinstance(state, dict) or not isinstance(state.get("entries") or {}, dict):
@@ -130,7 +131,7 @@ def fields_and_body(text: str) -> tuple[dict[str, Any], str]:
             raise ValueError(f"its front matter may have only {listing(_TEXTS + _OBJECTS, 7)}, each on one line")
         key, value = found[1].lower(), found[2]
         try:
-            fields[key] = value if key in _TEXTS and not value.startswith('"') else _loads(value)
+            fields[key] = value if key in _TEXTS and not value.startswith('"') else parse_json(value, MAX_NESTING)
         except ValueError:
             raise ValueError(f"its {key} is not valid JSON") from None
         if key in _OBJECTS and not isinstance(fields[key], dict):
@@ -217,17 +218,3 @@ def _place_of(path: str) -> tuple[str, str]:
 def _json_line(value: object) -> str:
     line = json.dumps(value, ensure_ascii=False, sort_keys=True)
     return line if line.isprintable() else json.dumps(value, sort_keys=True)
-
-
-def _loads(data: bytes | str) -> Any:
-    too_deep = ValueError(f"it is nested more than {MAX_NESTING} levels deep")
-    try:
-        value = json.loads(data)
-    except RecursionError:
-        raise too_deep from None
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [x for v in level if isinstance(v, dict | list) for x in (v.values() if isinstance(v, dict) else v)]
-    if level:
-        raise too_deep
-    return value
