@@ -2,15 +2,19 @@
 
 import os
 import re
+import shutil
+import subprocess
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from runs.core import trees
+from runs.core.text import last_line
 from runs.core.trees import Entry, Tree, read_text
 from runs.formats.staging import Staging
 
 _ENV_FILE = re.compile(r"\.envrc|.*\.env|\.env[._-].*", re.IGNORECASE)
+_GIT_CREDENTIALS = re.compile(rb"https?://([^/@\s]+:[^/@\s]+|[^/@\s]{20,})@|extraheader", re.IGNORECASE)
 _HOLDS_NO_SECRETS = re.compile(r"example|sample|template|test", re.IGNORECASE)
 
 
@@ -21,14 +25,13 @@ def read_fixture(root: Path, staging: Staging, withheld: Collection[Path] = ()) 
     """
     left_out = {path for path in withheld if path != root and path.is_relative_to(root)}
     found = _listed(root, left_out)
-    secrets = {
-        p for p in found if _ENV_FILE.fullmatch(p.name) and not _HOLDS_NO_SECRETS.search(p.name) and not p.is_dir()
-    }
+    secrets = {path for path in found if not path.is_dir() and (_is_env_file(path.name) or _signs_in_to_git(path))}
     histories = {parent / ".git" for path in left_out for parent in path.parents} & set(found)
-    histories |= {git for git in found if git.name == ".git" and any(_tracks(git, secret) for secret in secrets)}
+    histories |= {git for git in found if git.name == ".git" and _has_held_an_env_file(git)}
     staging.notes += [f"{path} is left out of the workspace, since it may hold secrets." for path in sorted(secrets)]
     staging.notes += [
-        f"{git} is left out of the workspace, since it holds files that are." for git in sorted(histories)
+        f"{git} is left out of the workspace, since it holds a .env file, hidden files or a solution."
+        for git in sorted(histories)
     ]
     return _tree(root, [p for p in found if p not in secrets and histories.isdisjoint([p, *p.parents])], staging)
 
@@ -42,9 +45,31 @@ def read_overlay(root: Path, staging: Staging) -> Tree:
     return tree
 
 
-def _tracks(git: Path, path: Path) -> bool:
-    index = git / "index"
-    return path.is_relative_to(git.parent) and index.is_file() and os.fsencode(path.name) + b"\0" in index.read_bytes()
+def _is_env_file(name: str) -> bool:
+    return bool(_ENV_FILE.fullmatch(name)) and not _HOLDS_NO_SECRETS.search(name)
+
+
+def _signs_in_to_git(path: Path) -> bool:
+    """A repository works without its config, where CI systems and some people keep a token."""
+    return path.name == "config" and ".git" in path.parts and bool(_GIT_CREDENTIALS.search(path.read_bytes()))
+
+
+def _has_held_an_env_file(git: Path) -> bool:
+    """Staged now, or in any commit that a branch, a tag, a stash or the reflog reaches."""
+    if not (git / "objects").is_dir():
+        return False
+    if not shutil.which("git"):
+        raise ValueError(f"git is needed to check {git} for .env files. Install it, or name a folder with no .git")
+    # A repository's own settings could otherwise name programs for these commands to run.
+    command = ["git", f"--git-dir={git}", "-c", "core.fsmonitor=false", "-c", "log.showSignature=false"]
+    history = ["log", "--all", "--reflog", "--root", "-m", "--no-renames", "--name-only", "--format=", "-z"]
+    answers = [
+        subprocess.run([*command, *each], capture_output=True, cwd=git) for each in (["ls-files", "-z"], history)
+    ]
+    if problem := next((answer.stderr for answer in answers if answer.returncode), None):
+        raise ValueError(f"git cannot check {git} for .env files: {last_line(os.fsdecode(problem))}")
+    paths = {path for answer in answers for path in answer.stdout.split(b"\0")}
+    return any(_is_env_file(os.fsdecode(path.rpartition(b"/")[2]).strip()) for path in paths)
 
 
 def _listed(root: Path, left_out: Collection[Path]) -> list[Path]:

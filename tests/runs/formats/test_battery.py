@@ -1,3 +1,4 @@
+import subprocess
 import unicodedata
 
 import pytest
@@ -162,11 +163,35 @@ def test_a_fixture_past_the_size_limit_is_refused_before_it_is_read(tmp_path):
         read_battery(tmp_path)
 
 
-@pytest.mark.parametrize("is_tracked", [True, False])
-def test_a_history_that_holds_an_env_file_is_left_out_too_and_the_person_is_told(tmp_path, is_tracked):
-    index = b"DIRC app.py\0" + b"config/.env\0" * is_tracked
-    files = {"f/.git/index": index, "f/config/.env": "K=1", "f/test.env": "", "h/.env": ""}
-    source = read(tmp_path, {"battery.toml": task("a", keys='fixture = "f"\nhidden = "h"')} | files)
+@pytest.mark.parametrize(
+    ("commands", "is_tracked"),
+    [
+        (["add test.env"], False),
+        (["add test.env", "commit -m one"], False),
+        (["add ."], True),
+        (["add .", "commit -m one", "rm --cached config/.env", "commit -m two"], True),
+        (["add .", "commit -m one", "rm --cached config/.env", "commit --amend -m two"], True),
+    ],
+)
+def test_a_history_that_holds_an_env_file_is_left_out_too_and_the_person_is_told(tmp_path, commands, is_tracked):
+    files = {"f/config/.env": "K=1", "f/test.env": "", "h/.env": ""}
+    git(write(tmp_path, {"battery.toml": task("a", keys='fixture = "f"\nhidden = "h"')} | files) / "f", *commands)
+    source = read_battery(tmp_path)
     fixture, hidden = (read_tree(source.files, getattr(source.battery.tasks[0], key)) for key in ("fixture", "hidden"))
     assert (".git/index" in fixture, "config/.env" in fixture) == (not is_tracked, False)
     assert "test.env" in fixture and ".env" in hidden and len(source.files.notes) == 1 + is_tracked
+
+
+@pytest.mark.parametrize(("person", "is_kept"), [("", True), ("me@", True), ("me:token@", False)])
+def test_a_repositorys_config_is_left_out_if_it_holds_a_password(tmp_path, person, is_kept):
+    folder = write(tmp_path, {"battery.toml": task("a", keys='fixture = "f"'), "f/app.py": ""}) / "f"
+    git(folder, f"remote add origin https://{person}git.example/app")
+    source = read_battery(tmp_path)
+    fixture = read_tree(source.files, source.battery.tasks[0].fixture)
+    assert (".git/HEAD" in fixture, ".git/config" in fixture) == (True, is_kept)
+
+
+def git(folder, *commands):
+    for command in ("init", *commands):
+        words = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *command.split()]
+        subprocess.run(words, cwd=folder, check=True, capture_output=True)
