@@ -72,7 +72,8 @@ def history(name: str) -> None:
     rows = [
         (str(r.id), r.snapshot[:10], f"{r.at:%F %T}", r.author, one_line(" ".join([r.why, *r.flags]))) for r in reports
     ]
-    output.result({"revisions": reports}, output.table(["Revision", "Snapshot", "At (UTC)", "By", "Why"], rows))
+    undo = [f"To undo one and keep the rest: tackroom agent revert {shlex.quote(agent.name)} N"] * (len(rows) > 1)
+    output.result({"revisions": reports}, output.table(["Revision", "Snapshot", "At (UTC)", "By", "Why"], rows), *undo)
 
 
 @agents.command("revert")

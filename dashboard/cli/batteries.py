@@ -29,6 +29,7 @@ BatteryArgument = Annotated[str, typer.Argument(help=_BATTERY_HELP)]
 NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let the code run with all your rights.")]
 
 EXAMPLE_MODEL = "openai/gpt-5-mini"
+_FOR_A_REPOSITORY = ' To set tasks on the code in it, write a battery.toml there with fixture = ".".'
 
 app = typer.Typer()
 init = typer.Typer(help="Write a working example.")
@@ -67,7 +68,8 @@ def init_agent(folder: Path, model: Annotated[str, typer.Option(help="ENDPOINT/N
 
 def _write_example(name: str, folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(not path.name.startswith(".") for path in folder.iterdir())):
-        raise Refused(f"{folder} is not an empty folder, and nothing in it was changed. Name a new one.")
+        advice = _FOR_A_REPOSITORY * (name == "starter")
+        raise Refused(f"{folder} is not an empty folder, and nothing in it was changed. Name a new one.{advice}")
     ignored = shutil.ignore_patterns(*CACHE_FOLDERS)
     shutil.copytree(BUNDLED / "examples" / name, folder, ignore=ignored, dirs_exist_ok=True, copy_function=shutil.copy)
 

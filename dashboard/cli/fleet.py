@@ -128,7 +128,8 @@ def questions() -> None:
         (str(r.id), r.agent, one_line(r.text, 2000) + f" ({one_line(' / '.join(r.options))})" * bool(r.options))
         for r in reports
     ]
-    output.result(reports, output.table(["Question", "Agent", ""], rows) if rows else "No question is open.")
+    shown = output.table(["Question", "Agent", ""], rows), "To answer one: tackroom answer N TEXT"
+    output.result(reports, *(shown if rows else ["No question is open."]))
 
 
 @app.command()

@@ -92,7 +92,10 @@ def proposals(
     rows = [
         (str(r.id), r.status, r.agent, listing(r.kinds), f"{'(flagged) ' * bool(r.flags)}{r.summary}") for r in reports
     ]
-    return output.result(reports, output.table(["Proposal", "Status", "Agent", "Kind", "Summary"], rows))
+    if not rows:
+        return output.result(reports, f"No proposal is {status}." if status else "There are no proposals yet.")
+    table = output.table(["Proposal", "Status", "Agent", "Kind", "Summary"], rows)
+    return output.result(reports, table, "`tackroom proposals N` shows one with its diff.")
 
 
 @app.command()
@@ -181,11 +184,18 @@ def _print(proposal: "Proposal") -> None:
             lines.append(
                 Text(f"Too long to compare line by line. This is the new text:\n{printable(diff.new_text or '')}")
             )
-    key = f" This diff's key is {shown.fingerprint}." * (proposal.status == "pending")
-    if key and proposal.is_unsettled:
-        key = f"\nWrite the file as it should be, then run: tackroom settle {proposal.pk} --text FILE"
     if shown.effects and proposal.status != "rejected":
         lines.append(Text("\n".join(["", *shown.effects])))
     facts = {"suggestion": proposal.suggestion, "warnings": shown.warnings, "takes_effect": shown.effects}
     report = {**dict(proposal_report(proposal)), "shown": shown.fingerprint, **facts}
-    output.result(report, *lines, f"\n{page_url(proposal.get_absolute_url())}{key}")
+    output.result(
+        report, *lines, f"\n{page_url(proposal.get_absolute_url())}", *_next_steps(proposal, shown.fingerprint)
+    )
+
+
+def _next_steps(proposal: "Proposal", key: str) -> list[str]:
+    if proposal.status != "pending":
+        return [f"To undo it: tackroom revert {proposal.pk}"] * (proposal.status == "approved")
+    if proposal.is_unsettled:
+        return [f"Write the file as it should be, then run: tackroom settle {proposal.pk} --text FILE"]
+    return [f"To decide: tackroom approve {proposal.pk}, or tackroom reject {proposal.pk}. This diff's key is {key}."]

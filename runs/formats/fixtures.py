@@ -30,7 +30,7 @@ def read_fixture(root: Path, staging: Staging, withheld: Collection[Path] = ()) 
     histories |= {git for git in found if git.name == ".git" and _has_held_an_env_file(git)}
     staging.notes += [f"{path} is left out of the workspace, since it may hold secrets." for path in sorted(secrets)]
     staging.notes += [
-        f"{git} is left out of the workspace, since it holds a .env file, hidden files or a solution."
+        f"{git} is left out of the workspace, since its history could show the gates, a solution or a secret."
         for git in sorted(histories)
     ]
     return _tree(root, [p for p in found if p not in secrets and histories.isdisjoint([p, *p.parents])], staging)
