@@ -1,5 +1,5 @@
 import signal
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +10,7 @@ from dashboard.cli import output
 from dashboard.cli.runs import RunArgument
 from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.errors import BadInput
-from runs.core.text import count, one_line
+from runs.core.text import count, listing, one_line
 from runs.core.usage import show_cost, show_tokens
 from runs.queries.addresses import page_url
 
@@ -25,22 +25,31 @@ app = typer.Typer()
 
 @app.command("import")
 def import_path(
-    path: Annotated[Path, typer.Argument(help="A folder, a file, or a zip or tar archive.")],
+    paths: Annotated[list[Path], typer.Argument(help="Folders, files, or zip or tar archives.")],
     watch: Annotated[bool, typer.Option("--watch", help="Keep following it until Ctrl-C.")] = False,
 ) -> None:
     """Import Harbor jobs, Prime Agent, pi or Claude Code sessions, ATIF files, or ouro-agents' runs.db."""
+    if watch and len(paths) > 1:
+        raise BadInput("--watch follows one path. Name a folder that holds them all.")
     open_data_folder()
     from runs.services.importing import Importer
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    importer = Importer(path, system_user(), is_following=watch)
-    try:
-        _follow(importer) if watch else _show_progress(importer.steps())
-    except KeyboardInterrupt:
-        raise typer.Exit(output.failure("Stopped. No new run was stored.", output.INTERRUPTED)) from None
-    finally:
-        importer.let_go() if watch else None
-    _print(importer)
+    importers = [Importer(path, system_user(), is_following=watch) for path in paths]
+    for importer in importers:
+        importer.require_path()
+    for done, importer in enumerate(importers):
+        kept = f" Already imported: {listing(map(str, paths[:done]))}." * bool(done)
+        try:
+            _follow(importer) if watch else _show_progress(importer.steps())
+        except KeyboardInterrupt:
+            stopped = f"Stopped. No new run was stored from {importer.place}.{kept}"
+            raise typer.Exit(output.failure(stopped, output.INTERRUPTED)) from None
+        except BadInput as error:
+            raise BadInput(f"{error}{kept}") from None
+        finally:
+            importer.let_go() if watch else None
+    _print(importers)
 
 
 @app.command()
@@ -73,8 +82,6 @@ def _follow(importer: "Importer") -> None:
     from runs.formats.imports.finding import folder_for
     from runs.services.importing import NothingFound
 
-    if not importer.path.exists():
-        raise BadInput(f"{importer.place}: there is no such file or folder.")
     options = {"debounce": 500, "rust_timeout": 500, "yield_on_timeout": True, "ignore_permission_denied": True}
     quiet_for, is_first, problem = 0, True, ""
     with suppress(KeyboardInterrupt):
@@ -98,13 +105,15 @@ def _follow(importer: "Importer") -> None:
             quiet_for, is_first = 0, False
 
 
-def _print(importer: "Importer") -> None:
+def _print(importers: Sequence["Importer"]) -> None:
+    from runs.queries.comparison import likely_pair
     from runs.queries.imports import all_skipped
     from runs.queries.reports import run_report
     from runs.queries.runs import listed_runs
 
-    runs = list(listed_runs().filter(pk__in=importer.runs.values()).order_by("id"))
-    skipped = all_skipped(importer.skipped, runs)
+    keys = [key for importer in importers for key in importer.runs.values()]
+    runs = list(listed_runs().filter(pk__in=keys).order_by("id"))
+    skipped = all_skipped((each for importer in importers for each in importer.skipped), runs)
     for words in dict.fromkeys(run.source.unfinished for run in runs if run.source.unfinished):
         output.note(words)
     for each in skipped[:SKIPPED_SHOWN]:
@@ -128,8 +137,10 @@ def _print(importer: "Importer") -> None:
         for run in runs
     ]
     headings = ["Run", "Of", "Harness", "Model", "Score", "Tokens", "Cost", "Page"]
+    pair = likely_pair(runs)
     output.result(
         None,
         output.table(headings, rows, numeric=["Tokens", "Cost"]),
-        f"{count(importer.changed, 'trial')} new or changed.",
+        f"{count(sum(importer.changed for importer in importers), 'trial')} new or changed.",
+        *([f"With run {pair[0].pk} as the baseline: tackroom compare {pair[0].pk} {pair[1].pk}"] if pair else []),
     )

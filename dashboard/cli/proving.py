@@ -7,9 +7,9 @@ import typer
 
 from dashboard.cli import output
 from dashboard.cli.batteries import NoSandbox, open_battery
+from dashboard.cli.comparing import Rounds, follow_pairing
 from dashboard.cli.review import ProposalArgument
 from dashboard.cli.runs import ModelOption
-from dashboard.cli.scores import print_comparison
 from dashboard.cli.startup import open_data_folder, system_user
 from runs.core.statistics import MAX_ROUNDS
 from runs.queries.addresses import page_url
@@ -25,9 +25,7 @@ def prove(
     proposal: ProposalArgument,
     battery: Battery,
     model: ModelOption = None,
-    rounds: Annotated[
-        int, typer.Option(min=1, max=MAX_ROUNDS, help="The most rounds. It may stop early.")
-    ] = MAX_ROUNDS,
+    rounds: Rounds = MAX_ROUNDS,
     task: Annotated[list[str] | None, typer.Option(help="A target. The other tasks are checked for harm.")] = None,
     parallel: Parallel = 4,
     only_estimate: Annotated[bool, typer.Option("--estimate", help="Print the cost, and run nothing.")] = False,
@@ -36,12 +34,9 @@ def prove(
     """Run the agent with and without a proposal, interleaved. Exits with 1 if it is worse."""
     found = open_battery(battery)
     open_data_folder()
-    from dashboard.cli.following import wait
     from dashboard.cli.local_workers import OnDemand
-    from runs.queries.comparison import compare_runs
     from runs.queries.estimates import estimate
     from runs.queries.lookups import find_proposal
-    from runs.services.follow_up import follow_up
     from runs.services.launch import Launch
     from runs.services.proofs import ProofPlan, check_plan, start_proof
 
@@ -61,19 +56,7 @@ def prove(
     if only_estimate:
         return output.result(asdict(cost), str(cost))
     output.note(str(cost))
-    pairing = start_proof(proposal=proposed, plan=plan).pairing
-    runs = [pairing.baseline, pairing.candidate]
-    has_ended = wait(runs, workers)
-    follow_up()
-    for run in runs:
-        run.refresh_from_db()
-        if run.stop_reason:
-            output.note(f"Run {run.pk}: {run.stop_reason}")
-    print_comparison(comparison := compare_runs(*runs))
-    if comparison.verdict == "worse":
-        raise typer.Exit(output.FAILED)
-    status = output.ERRORED if any(run.errors for run in runs) else output.FAILED * any(run.stop_reason for run in runs)
-    raise typer.Exit(status if has_ended else output.INTERRUPTED)
+    raise typer.Exit(follow_pairing(start_proof(proposal=proposed, plan=plan).pairing, workers))
 
 
 @app.command()

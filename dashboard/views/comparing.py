@@ -11,7 +11,7 @@ from runs.core.diffs import diff_lines
 from runs.core.statistics import MAX_ROUNDS, interval
 from runs.formats.gates import gates_as_toml
 from runs.models import Run, Trial
-from runs.queries.comparison import compare_runs, pairing_of, round_estimate, tasks_to_settle
+from runs.queries.comparison import compare_runs, pairing_of, round_estimate, tasks_to_settle, usual_baseline
 from runs.queries.history import task_grid
 from runs.queries.runs import listed_runs
 from runs.queries.trials import trials_with_context
@@ -28,7 +28,7 @@ def runs(request: HttpRequest) -> HttpResponse:
     if candidate and "baseline" not in request.GET:
         if candidate.pairing:
             return redirect(candidate.pairing)
-        baseline = _usual_baseline(candidate)
+        baseline = usual_baseline(candidate)
     offered = listed_runs().filter(version__battery__isnull=False)[:RUNS_OFFERED]
     context: dict[str, object] = {"baseline": baseline, "candidate": candidate}
     if baseline and candidate and baseline != candidate:
@@ -82,6 +82,7 @@ def trials(request: HttpRequest) -> HttpResponse:
     }
     setups = {
         "snapshot": [trial.revision.snapshot_id for trial in (before, after)],
+        "harness": [trial.run.harness for trial in (before, after)],
         "model": [trial.run.model_name for trial in (before, after)],
     }
     context = {
@@ -109,13 +110,6 @@ def grid(request: HttpRequest) -> HttpResponse:
         "is_live": is_live,
     }
     return render(request, "compare/grid.html", context)
-
-
-def _usual_baseline(candidate: Run) -> Run | None:
-    """The battery's pinned run, or else the last one before this that finished with a score."""
-    pinned = candidate.version.battery.baseline if candidate.version.battery else None
-    finished = listed_runs(battery=candidate.title, status=Run.Status.FINISHED).filter(pairing=None, fair_scored__gt=0)
-    return pinned if pinned and pinned != candidate else finished.filter(pk__lt=candidate.pk).first()
 
 
 def _run(request: HttpRequest, side: str) -> Run | None:

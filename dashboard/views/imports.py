@@ -3,8 +3,9 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 from django.core.files.uploadedfile import UploadedFile
@@ -16,8 +17,9 @@ from django.views.decorators.http import require_POST
 
 from dashboard.views.common import operator, reporting
 from runs.core.errors import BadInput
-from runs.core.text import one_line
+from runs.core.text import listing, one_line
 from runs.models import Run
+from runs.queries.comparison import likely_pair
 from runs.queries.imports import all_skipped
 from runs.queries.runs import listed_runs
 from runs.services.imported_runs import remove_import
@@ -29,12 +31,13 @@ _MIDDLE = "<!-- progress -->"
 
 
 def upload(request: HttpRequest) -> HttpResponseBase:
-    person, file = operator(request), request.FILES.get("file")
-    if not isinstance(file, UploadedFile):
+    person, files = operator(request), request.FILES.getlist("file")
+    if not files:
         problem = "Choose a file." if request.method == "POST" else ""
         return render(request, "imports/upload.html", {"problem": problem}, status=400 if problem else 200)
-    head, _, tail = render_to_string("imports/progress.html", {"name": file.name}, request).partition(_MIDDLE)
-    response = StreamingHttpResponse(_importing(file, person.name, head, tail))
+    names = listing(map(_name_of, files))
+    head, _, tail = render_to_string("imports/progress.html", {"name": names}, request).partition(_MIDDLE)
+    response = StreamingHttpResponse(chain([head], _importing(files, person.name), [tail]))
     # Compression and proxies would hold the steps back.
     response["Content-Encoding"], response["X-Accel-Buffering"] = "identity", "no"
     return response
@@ -50,27 +53,43 @@ def remove(request: HttpRequest, pk: int) -> HttpResponse:
     return redirect(run)
 
 
-def _importing(file: "UploadedFile[bytes]", author: str, head: str, tail: str) -> Iterator[str]:
-    yield head
-    name, problem, shown_at = one_line(file.name or "upload", 200), "", 0.0
-    with tempfile.TemporaryDirectory(prefix="tackroom-upload-") as folder:
-        path = Path(folder, "upload" + "".join(Path(name).suffixes[-2:])[-20:])
-        importer = Importer(path, author, name=name)
+def _importing(files: Sequence["UploadedFile[bytes]"], author: str) -> Iterator[str]:
+    importers, problems = [], []
+    for file in files:
+        name = _name_of(file)
         try:
-            with path.open("wb") as copy:
-                shutil.copyfileobj(file, copy)
-            with closing(importer.steps()) as steps:
-                for step in steps:
-                    if time.monotonic() - shown_at > SECONDS_BETWEEN_STEPS:
-                        shown_at = time.monotonic()
-                        yield render_to_string("imports/step.html", {"step": step})
+            with tempfile.TemporaryDirectory(prefix="tackroom-upload-") as folder:
+                importer = Importer(Path(folder, "upload" + "".join(Path(name).suffixes[-2:])[-20:]), author, name=name)
+                yield from _steps(file, importer)
         except BadInput as error:
-            problem = str(error)
+            problems.append(str(error))
         except OSError as error:
-            problem = f"The server could not keep the files: {error.strerror}. Nothing was imported."
-    runs = listed_runs().filter(pk__in=importer.runs.values())[:RUNS_SHOWN]
-    skipped = all_skipped(importer.skipped, runs)
-    yield render_to_string(
-        "imports/outcome.html", {"problem": problem, "runs": runs, "importer": importer, "skipped": skipped}
-    )
-    yield tail
+            problems.append(f"The server could not keep the files: {error.strerror}. Nothing of {name} was imported.")
+        else:
+            importers.append(importer)
+    keys = {key for importer in importers for key in importer.runs.values()}
+    runs = list(listed_runs().filter(pk__in=keys)[:RUNS_SHOWN])
+    context = {
+        "problems": problems,
+        "runs": runs,
+        "run_count": len(keys),
+        "changed": sum(importer.changed for importer in importers),
+        "skipped": all_skipped((each for importer in importers for each in importer.skipped), runs),
+        "pair": likely_pair(runs),
+    }
+    yield render_to_string("imports/outcome.html", context)
+
+
+def _steps(file: "UploadedFile[bytes]", importer: Importer) -> Iterator[str]:
+    with importer.path.open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    shown_at = 0.0
+    with closing(importer.steps()) as steps:
+        for step in steps:
+            if time.monotonic() - shown_at > SECONDS_BETWEEN_STEPS:
+                shown_at = time.monotonic()
+                yield render_to_string("imports/step.html", {"step": step})
+
+
+def _name_of(file: "UploadedFile[bytes]") -> str:
+    return one_line(file.name or "upload", 200)

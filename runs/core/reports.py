@@ -240,6 +240,8 @@ class TaskComparison(Frozen):
     # A trial of each side that shows the change.
     baseline_trial: int | None
     candidate_trial: int | None
+    # Why the trial of a broken task failed, or why one has no score.
+    reason: str = ""
 
 
 class Figure(Frozen):

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from django.db.models import Count, Q
+from django.db.models import Count, Q, QuerySet
+from django.db.models.functions import Coalesce
 
 from runs.core.comparison import Plan, Result, Results, Side, compare, total_of
 from runs.core.errors import BadInput
-from runs.core.reports import Comparison, Difference
+from runs.core.reports import Comparison, Difference, TaskComparison
 from runs.core.text import listing
 from runs.core.usage import TALLY_FIELDS, Tally
 from runs.core.values import show_duration
 from runs.models import Attempt, Pairing, Run, Session, Task, Trial
+from runs.queries.runs import listed_runs
 
 
 def fair_results(run: Run, with_children: bool = False) -> Results:
@@ -43,9 +45,26 @@ def compare_runs(baseline: Run, candidate: Run) -> Comparison:
     )
     before, after = (Side(run.pk, results[run.pk], _setup(run)) for run in (baseline, candidate))
     comparison = compare(before, after, plan)
-    return comparison.model_copy(
-        update={"differences": comparison.differences + _task_differences(baseline, candidate)}
-    )
+    differences = comparison.differences + _task_differences(baseline, candidate)
+    return comparison.model_copy(update={"differences": differences, "tasks": _with_reasons(comparison.tasks)})
+
+
+def usual_baseline(candidate: Run) -> Run | None:
+    """The battery's pinned run, or else the last one with a score that started before this."""
+    pinned = candidate.version.battery.baseline if candidate.version.battery else None
+    earlier = Q(created_at__lt=candidate.created_at) | Q(created_at=candidate.created_at, pk__lt=candidate.pk)
+    return pinned if pinned and pinned != candidate else _scored_alike(candidate).filter(earlier).last()
+
+
+def likely_pair(imported: Sequence[Run]) -> tuple[Run, Run] | None:
+    """A baseline and a candidate for runs that have just been imported, in whichever order the two came."""
+    latest = max((run for run in imported if run.fair_scored), key=lambda run: (run.created_at, run.pk), default=None)
+    if latest is None:
+        return None
+    alike = _scored_alike(latest).exclude(pk=latest.pk)
+    if baseline := alike.filter(pk__in=[run.pk for run in imported]).last() or usual_baseline(latest):
+        return baseline, latest
+    return (latest, later) if (later := alike.last()) else None
 
 
 def pairing_of(baseline: Run, candidate: Run) -> Pairing | None:
@@ -64,6 +83,25 @@ def round_estimate(runs: Sequence[Run], tasks: Sequence[str], rounds: int) -> di
     results = fair_results_of(runs).values()
     sums = {what: [total_of(what, each, tasks) for each in results] for what in ("tokens", "cost")}
     return {what: None if None in sides else rounds * sum(filter(None, sides)) for what, sides in sums.items()}
+
+
+def _scored_alike(run: Run) -> QuerySet[Run]:
+    """The finished runs of its battery, in the order in which they started."""
+    finished = listed_runs(battery=run.title, status=Run.Status.FINISHED).filter(pairing=None, fair_scored__gt=0)
+    return finished.order_by("created_at", "id")
+
+
+def _with_reasons(tasks: Sequence[TaskComparison]) -> list[TaskComparison]:
+    telling = [
+        task.candidate_trial
+        if task.change == "broken" or not task.candidate.trials
+        else (None if task.baseline.trials else task.baseline_trial)
+        for task in tasks
+    ]
+    # An override replaces the trial's own reason, and comparisons leave overrides out.
+    trials = Trial.objects.filter(pk__in=list(filter(None, telling)))
+    reasons: dict[int | None, str] = dict(trials.values_list("id", Coalesce("graded_by__reason", "reason")))
+    return [task.model_copy(update={"reason": reasons.get(key, "")}) for task, key in zip(tasks, telling, strict=True)]
 
 
 def _children(runs: Sequence[Run]) -> dict[int, tuple[int, int]]:

@@ -76,9 +76,12 @@ class Importer:
     def place(self) -> str:
         return self.name or shown_path(str(self.path.resolve()))
 
-    def steps(self) -> Generator[Progress, None, None]:
+    def require_path(self) -> None:
         if not self.path.exists():
             raise BadInput(f"{self.place}: there is no such file or folder.")
+
+    def steps(self) -> Generator[Progress, None, None]:
+        self.require_path()
         self.skipped, self.changed = [], 0
         if Run.objects.filter(pk__in=self.runs.values()).count() < len(set(self.runs.values())):
             # One was deleted meanwhile. If it comes back, it must come back whole.

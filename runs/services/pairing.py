@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Sequence
+from dataclasses import replace
 
 from django.db import transaction
 
@@ -9,20 +10,21 @@ from runs.core.comparison import paired_look
 from runs.core.errors import BadInput, Refused
 from runs.core.scores import SCORED
 from runs.core.statistics import MAX_ROUNDS
-from runs.models import Pairing, Run, Trial
+from runs.formats.battery import BatterySource
+from runs.models import BatteryVersion, Pairing, Run, Trial
 from runs.queries.comparison import compare_runs, fair_results, tasks_to_settle
 from runs.services import ledger
+from runs.services.batteries import store_battery
 from runs.services.corrections import require_own
 from runs.services.dispatch import offer_work
-from runs.services.launch import Launch, Setup, create_run
+from runs.services.launch import Launch, Setup, choose_setup, chosen_tasks, create_run
 
 
 def settle_by_pairing(
     *, baseline: Run, candidate: Run, author: str, rounds: int = MAX_ROUNDS, sandboxed: bool = True, profile: str = ""
 ) -> Pairing:
     """Try each run's set-up afresh on the tasks that moved. Those are named before any new trial has run."""
-    if not 1 <= rounds <= MAX_ROUNDS:
-        raise BadInput(f"A paired comparison has from 1 to {MAX_ROUNDS} rounds.")
+    _check_rounds(rounds)
     require_own(baseline)
     require_own(candidate)
     targets = tasks_to_settle(compare_runs(baseline, candidate))
@@ -37,6 +39,21 @@ def settle_by_pairing(
     return pairing
 
 
+def pair_agents(*, baseline: str, candidate: str, battery: BatterySource | BatteryVersion, launch: Launch) -> Pairing:
+    """Run two agents on every task of a battery. The launch's `trials` are the rounds."""
+    _check_rounds(launch.trials)
+    if baseline == candidate:
+        raise BadInput(f'That is the agent "{baseline}" on both sides. Link the other folder under another --name.')
+    chosen_tasks(battery.definitions, launch)
+    setups = [choose_setup(replace(launch, agent=name)) for name in (baseline, candidate)]
+    version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
+    tasks = list(version.tasks.all())
+    with transaction.atomic():
+        pairing = pair([create_run(version, tasks, setup, launch) for setup in setups], launch.trials)
+    advance_pairing(pairing_id=pairing.pk)
+    return pairing
+
+
 def advance_pairing(*, pairing_id: int) -> None:
     """Let the next trials go, or end it. Safe to call at any time."""
     with transaction.atomic():
@@ -47,6 +64,11 @@ def advance_pairing(*, pairing_id: int) -> None:
             pairing.state = _next_state(pairing, [baseline, candidate])
         pairing.save(update_fields=["state"])
     offer_work()
+
+
+def _check_rounds(rounds: int) -> None:
+    if not 1 <= rounds <= MAX_ROUNDS:
+        raise BadInput(f"A paired comparison has from 1 to {MAX_ROUNDS} rounds.")
 
 
 def _afresh(run: Run, targets: Sequence[str], launch: Launch) -> Run:

@@ -1,14 +1,17 @@
 import shutil
+from pathlib import Path
+
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from runs.models import Battery, Run, Trial
-from tests.support.outside import harbor_trial, prime_folder, put, step, trajectory
+from tests.support.outside import at, harbor_trial, prime_folder, put, step, trajectory
 
 HOSTILE = "<script>alert(1)</script>"
 
 
-def upload(client, path):
-    with open(path, "rb") as file:
-        return b"".join(client.post("/runs/import/", {"file": file}).streaming_content).decode()
+def upload(client, *paths):
+    files = [SimpleUploadedFile(Path(path).name, Path(path).read_bytes()) for path in paths]
+    return b"".join(client.post("/runs/import/", {"file": files}).streaming_content).decode()
 
 
 def test_an_upload_is_imported_has_every_page_and_can_be_deleted(signed_in, tmp_path):
@@ -39,6 +42,18 @@ def test_an_upload_is_imported_has_every_page_and_can_be_deleted(signed_in, tmp_
         assert response.status_code == 200 and (response.streaming or HOSTILE not in response.text), path
     assert "(imported)" not in signed_in.get("/runs/new/").text
     assert signed_in.post(f"/runs/{first.pk}/remove/")["Location"] == "/runs/" and Run.objects.get() == second
+
+
+def test_two_uploaded_jobs_are_offered_for_comparison_with_the_earlier_as_the_baseline(signed_in, tmp_path):
+    def archive(name, reward, started):
+        trial = harbor_trial("a", {"reward": reward}, key=name, config={"job_id": name}, started_at=at(started))
+        return shutil.make_archive(tmp_path / name, "zip", put(tmp_path / name, {"a/result.json": trial}))
+
+    page = upload(signed_in, archive("new", 0, 10), put(tmp_path, {"x.txt": "Hi."}) / "x.txt", archive("old", 1, 0))
+    new, old = Run.objects.order_by("id")
+    assert "x.txt: found nothing" in page and f"?baseline={old.pk}&amp;candidate={new.pk}" in page
+    page = signed_in.get("/compare/", {"candidate": new.pk}).text
+    assert "Broke: a." in page and "Reward 0" in page and "at least four times each" in page
 
 
 def test_a_wrong_or_oversized_upload_is_refused_with_the_cause(signed_in, tmp_path):

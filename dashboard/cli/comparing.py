@@ -1,0 +1,156 @@
+"""Comparing two runs, or two agents by fresh paired trials."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dashboard.cli import output
+from dashboard.cli.batteries import NoSandbox, open_battery
+from dashboard.cli.startup import open_data_folder, system_user
+from runs.core.errors import BadInput
+from runs.core.reports import Comparison
+from runs.core.statistics import MAX_ROUNDS
+from runs.core.text import count, one_line
+from runs.queries.addresses import page_url
+
+if TYPE_CHECKING:
+    from dashboard.cli.local_workers import OnDemand
+    from runs.models import Pairing, Run
+
+Rounds = Annotated[
+    int, typer.Option(min=1, max=MAX_ROUNDS, help="The most rounds of paired trials. It may stop early.")
+]
+_AGENTS = "To compare two agents"
+
+app = typer.Typer()
+
+
+@app.command()
+def compare(
+    baseline: Annotated[str, typer.Argument(help="The run to measure against. Alone, it is the candidate.")],
+    candidate: Annotated[str | None, typer.Argument(help="Without it, the battery's pinned baseline is used.")] = None,
+    settle: Annotated[bool, typer.Option("--settle", help="Run fresh paired trials of the tasks that moved.")] = False,
+    rounds: Rounds = MAX_ROUNDS,
+    battery: Annotated[
+        str | None, typer.Option(help="Both arguments are agents. Run them on this, paired.", rich_help_panel=_AGENTS)
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="ENDPOINT/NAME. Default: each agent's own.", rich_help_panel=_AGENTS)
+    ] = None,
+    parallel: Annotated[
+        int | None, typer.Option(min=1, max=500, help="Trials at once. Default: 4.", rich_help_panel=_AGENTS)
+    ] = None,
+    no_sandbox: NoSandbox = False,
+) -> None:
+    """Say whether one run or agent is better or worse than another. Exits with 1 if it is worse."""
+    if battery is None and (model or parallel):
+        raise BadInput("--model and --parallel are for comparing two agents, so they go with --battery.")
+    if battery is not None and (settle or candidate is None):
+        raise BadInput("With --battery, name two agents and leave out --settle: compare BASE EDIT --battery BATTERY.")
+    open_data_folder()
+    if battery is not None and candidate is not None:
+        raise typer.Exit(_compare_agents((baseline, candidate), battery, model, rounds, parallel, not no_sandbox))
+    from runs.queries.lookups import find_baseline, find_run
+
+    after = find_run(candidate or baseline)
+    before = find_run(baseline) if candidate else find_baseline(after)
+    raise typer.Exit(_settle(before, after, rounds, not no_sandbox) if settle else _compare_runs(before, after))
+
+
+def follow_pairing(pairing: "Pairing", workers: "OnDemand") -> int:
+    """Wait for it, print it, and return the exit status. That is 0 only if every trial got a score."""
+    from dashboard.cli.following import wait
+    from runs.services.follow_up import follow_up
+
+    runs = [pairing.baseline, pairing.candidate]
+    output.note(f"Runs {pairing.baseline_id} and {pairing.candidate_id} are launched, interleaved.")
+    has_ended = wait(runs, workers)
+    follow_up()
+    for run in runs:
+        run.refresh_from_db()
+    if status := _compare_runs(*runs):
+        return status
+    if not has_ended:
+        return output.INTERRUPTED
+    return output.ERRORED if any(run.errors for run in runs) else output.FAILED * any(run.stop_reason for run in runs)
+
+
+def _compare_agents(
+    names: tuple[str, str], battery: str, model: str | None, rounds: int, parallel: int | None, sandboxed: bool
+) -> int:
+    from dashboard.cli.local_workers import OnDemand
+    from runs.services.launch import DEFAULT_PARALLEL, Launch
+    from runs.services.pairing import pair_agents
+
+    found, workers = open_battery(battery), OnDemand()
+    launch = Launch(
+        system_user(),
+        model,
+        trials=rounds,
+        parallel=parallel or DEFAULT_PARALLEL,
+        sandboxed=sandboxed,
+        profile=workers.profile,
+    )
+    return follow_pairing(pair_agents(baseline=names[0], candidate=names[1], battery=found, launch=launch), workers)
+
+
+def _settle(baseline: "Run", candidate: "Run", rounds: int, sandboxed: bool) -> int:
+    from dashboard.cli.local_workers import OnDemand
+    from runs.services.pairing import settle_by_pairing
+
+    workers = OnDemand()
+    options = {"author": system_user(), "profile": workers.profile}
+    pairing = settle_by_pairing(baseline=baseline, candidate=candidate, rounds=rounds, sandboxed=sandboxed, **options)
+    return follow_pairing(pairing, workers)
+
+
+def _compare_runs(baseline: "Run", candidate: "Run") -> int:
+    from runs.queries.comparison import compare_runs
+
+    comparison = compare_runs(baseline, candidate)
+    for run in (baseline, candidate):
+        if run.is_open or run.stop_reason:
+            output.note(f"Run {run.pk} is incomplete. {run.stop_reason or 'It is still going.'}")
+        elif run.errors:
+            output.note(f"Run {run.pk} has {count(run.errors, 'error')}, which `tackroom show {run.pk}` explains.")
+    _print(comparison, is_imported=bool(baseline.imported_from or candidate.imported_from))
+    return output.FAILED if comparison.verdict == "worse" else output.SUCCESS
+
+
+def _print(comparison: Comparison, is_imported: bool) -> None:
+    how = "interleaved" if comparison.interleaved else "not interleaved"
+    tasks = [
+        (
+            t.task,
+            str(t.baseline),
+            str(t.candidate),
+            output.status_word(t.change),
+            one_line(": ".join(filter(None, [t.why, t.reason])), 200),
+        )
+        for t in comparison.tasks
+    ]
+    figures = [(f.what, *f.both_shown, f.shown_ratio) for f in comparison.figures]
+    differences = [(d.what, one_line(d.baseline, 60), one_line(d.candidate, 60)) for d in comparison.differences]
+    sides = [f"Run {comparison.baseline}", f"Run {comparison.candidate}"]
+    output.result(
+        comparison,
+        comparison.sentence,
+        *_how_to_settle(comparison, is_imported),
+        f"p_better {comparison.p_better:.4g} · p_worse {comparison.p_worse:.4g} · {how}\n",
+        output.table(["Task", *sides, "Change", "Why"], tasks),
+        "",
+        output.table(["For one pass", *sides, "Ratio"], figures),
+        "",
+        output.table(["What differs", *sides], differences) if differences else "The set-ups are the same.",
+        page_url(f"/compare/?baseline={comparison.baseline}&candidate={comparison.candidate}"),
+    )
+
+
+def _how_to_settle(comparison: Comparison, is_imported: bool) -> list[str]:
+    if comparison.interleaved or comparison.verdict != "inconclusive" or not (comparison.broken or comparison.fixed):
+        return []
+    if is_imported:
+        return [
+            "To find out, run the tasks that moved afresh on both sides, at least four times each, and import those."
+        ]
+    return [f"To find out: tackroom compare {comparison.baseline} {comparison.candidate} --settle"]
