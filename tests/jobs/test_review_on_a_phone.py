@@ -1,5 +1,7 @@
+import pytest
 from playwright.sync_api import expect
 
+from tests.support.agents import files_in
 from tests.support.files import write
 from tests.support.waiting import until
 from workers.scripted import Step
@@ -8,11 +10,16 @@ SETTINGS = '[models]\nstrong = "openai/test"\n[inbox]\nanswer_wait = "10m"\n'
 SETTINGS += '[heartbeat]\ncron = "0 0 29 2 *"\n[dream]\nenabled = false'
 
 
-def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(page, screenshot, tackroom):
+@pytest.mark.one_database
+def test_on_a_phone_answer_a_question_review_a_soul_proposal_and_undo_yesterdays_change(page, screenshot, tackroom):
     def start():
         server, link = tackroom.start("up", "--port", 0, wait_for=r"http://\S+/login/\S+")
         page.goto(link)
         return server
+
+    def tap(target):
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} is too wide"
+        target.click()
 
     folder = write(tackroom.folder / "scout", {"SOUL.md": "Be brief.\n", "agent.toml": SETTINGS})
     endpoint = tackroom.endpoint
@@ -23,10 +30,12 @@ def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(pa
     dreaming += "await dream.expect('Less waiting.', 'errors', 'down')"
     endpoint.script("You are dreaming", dreaming, Step(say="I asked late, so I propose a change."))
     tackroom.json("agent", "add", folder)
+    write(folder, {"notes/git.md": "Squash every commit.\n"})
     server = start()
     page.get_by_role("link", name="Agents").click()
     page.get_by_role("link", name="scout").click()
     page.get_by_role("button", name="Tick now").click()
+    page.wait_for_url("**/trials/**")
     page.get_by_role("link", name="Agents").click()
     expect(page.locator(".member")).to_contain_text("Paint the stable")
     page.get_by_role("button", name="blue").click()
@@ -34,6 +43,7 @@ def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(pa
     screenshot("fleet")
     assert "Told" not in str(endpoint.requests[-1]["messages"][-1])
 
+    # The question outlives a restart that loses the broker's messages.
     page.goto("about:blank")
     server.terminate()
     until(lambda: not tackroom.processes())
@@ -43,23 +53,31 @@ def test_a_question_outlives_a_restart_and_a_dreams_soul_proposal_is_approved(pa
     page.set_viewport_size({"width": 390, "height": 800})
     page.get_by_placeholder("Your answer").fill("Green.")
     screenshot("question-on-a-phone")
-    page.get_by_role("button", name="Answer").click()
-    page.set_viewport_size({"width": 1440, "height": 900})
-    page.get_by_role("link", name="Agents").click()
-    page.get_by_role("link", name="scout").click()
+    tap(page.get_by_role("button", name="Answer"))
+    expect(page.locator(".question")).to_have_count(0)
+    tap(page.get_by_role("link", name="Agents"))
+    tap(page.get_by_role("link", name="scout"))
     page.get_by_placeholder("Message to scout").fill("Hello.")
-    page.get_by_role("button", name="Send").click()
+    tap(page.get_by_role("button", name="Send"))
     expect(page.locator("#letters")).to_contain_text("Hello to you too.")
     told = endpoint.requests_of("A person has written")[0]["messages"][1]["content"]
     assert "answered: Green." in told and "answered: blue" in told
     screenshot("activity")
 
-    page.get_by_role("button", name="Dream now").click()
+    tap(page.get_by_role("button", name="Dream now"))
     expect(page.locator(".prose")).to_have_text("I asked late, so I propose a change.")
     expect(page.locator(".diff .added")).to_contain_text("Ask early.")
     screenshot("dream")
     assert (folder / "SOUL.md").read_text() == "Be brief.\n"
-    page.locator(".change").get_by_role("link", name="Review").click()
-    page.get_by_role("button", name="Approve").click()
+    tap(page.get_by_role("link", name="Home"))
+    tap(page.get_by_role("link", name="I waited too long."))
+    expect(page.locator(".diff .added")).to_contain_text("Ask early.")
+    tap(page.get_by_role("button", name="Approve"))
     expect(page.locator(".heading .status")).to_have_text("approved")
-    assert (folder / "SOUL.md").read_text() == "Be brief.\nAsk early.\n"
+
+    tap(page.get_by_role("link", name="scout", exact=True).first)
+    tap(page.get_by_role("link", name="History"))
+    page.on("dialog", lambda question: question.accept())
+    tap(page.locator(".rows li").filter(has_text="notes/git.md").get_by_role("button", name="Revert"))
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert files_in(folder) == {"SOUL.md": b"Be brief.\nAsk early.\n", "agent.toml": SETTINGS.encode()}

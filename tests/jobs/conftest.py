@@ -1,0 +1,3 @@
+from tests.browser.conftest import page, screenshot, site
+
+__all__ = ["page", "screenshot", "site"]
