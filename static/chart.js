@@ -8,7 +8,11 @@ let plotly;
 
 function loadPlotly() {
   plotly ??= new Promise((resolve, reject) => {
-    document.head.append(Object.assign(document.createElement("script"), { src: plotlyAddress, onload: resolve, onerror: reject }));
+    const onerror = (error) => {
+      plotly = undefined;
+      reject(error);
+    };
+    document.head.append(Object.assign(document.createElement("script"), { src: plotlyAddress, onload: resolve, onerror }));
   });
   return plotly;
 }
@@ -16,11 +20,13 @@ function loadPlotly() {
 const colour = (token) => getComputedStyle(document.documentElement).getPropertyValue(`--${token}`);
 // Plotly reads a few HTML tags in labels, and names are the user's text.
 const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
+// Plotly cannot wrap a legend. A point's label has the whole name.
+const shortened = (text) => (text.length > 42 ? `${text.slice(0, 20)}…${text.slice(-21)}` : text);
 
 function trace(chart, { name, points, tone, symbol }) {
   const each = (pick) => points.map(pick);
   const shared = {
-    name: escaped(name), x: each((p) => p.x), y: each((p) => p.y), customdata: each((p) => p.path),
+    name: escaped(shortened(name)), x: each((p) => p.x), y: each((p) => p.y), customdata: each((p) => p.path),
     hovertext: each((p) => escaped(p.label)), hoverinfo: "text",
   };
   if (chart.kind === "bars") return { ...shared, type: "bar", marker: { color: colour(tone) } };
@@ -62,12 +68,20 @@ function layout(chart) {
   };
 }
 
+function say(element, text) {
+  element.replaceChildren(Object.assign(document.createElement("p"), { className: "muted", textContent: text }));
+}
+
+function tryAgainLater(element) {
+  if (!element.data) say(element, "The chart could not be loaded. It keeps trying.");
+  setTimeout(() => (element.drawnFor = undefined), 5000);
+}
+
 async function draw(element) {
-  // Leaving the page cuts the request short, which is no fault.
-  const chart = await fetch(element.dataset.chart).then((response) => response.json()).catch(() => null);
-  if (!chart?.series.some((series) => series.points.length)) return;
-  await loadPlotly();
+  const chart = await (await fetch(element.dataset.chart)).json();
   const isFirst = !element.data;
+  if (!chart.series.some((series) => series.points.length)) return isFirst && say(element, element.dataset.empty ?? "There is nothing to draw yet.");
+  await loadPlotly();
   if (isFirst) element.replaceChildren();
   const traces = chart.series.map((series) => trace(chart, series));
   await Plotly.react(element, traces, layout(chart), { displayModeBar: false, responsive: true });
@@ -79,7 +93,7 @@ function drawWhatIsStale() {
   for (const element of document.querySelectorAll("[data-chart]")) {
     if (element.isBusy || element.drawnFor === state) continue;
     [element.isBusy, element.drawnFor] = [true, state];
-    draw(element).finally(() => (element.isBusy = false));
+    draw(element).catch(() => tryAgainLater(element)).finally(() => (element.isBusy = false));
   }
 }
 

@@ -3,25 +3,24 @@
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.querySelector(".primary")?.click();
+  if (event.key === "Escape") {
+    const menu = document.querySelector(".menu[open]");
+    menu?.removeAttribute("open");
+    menu?.firstElementChild.focus();
+    if (event.target.matches("[type=search]")) event.target.blur();
+  }
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.closest("input, select, textarea")) return;
   if (event.key === "/") {
-    const search = document.querySelector("input[type=search]");
+    const search = document.querySelector("main input[type=search]") ?? document.getElementById("find");
     if (search) event.preventDefault();
     search?.focus();
   } else if (event.key === "j" || event.key === "k") {
     const items = [...document.querySelectorAll("main .item")].filter((item) => item.checkVisibility?.() ?? true);
-    const next = items.indexOf(document.activeElement) + (event.key === "j" ? 1 : -1);
-    items[Math.max(0, Math.min(items.length - 1, next))]?.focus();
+    const lies = (side) => (item) => document.activeElement.compareDocumentPosition(item) & side;
+    const next = event.key === "j" ? items.find(lies(Node.DOCUMENT_POSITION_FOLLOWING)) : items.findLast(lies(Node.DOCUMENT_POSITION_PRECEDING));
+    (next ?? items.at(event.key === "j" ? -1 : 0))?.focus();
   }
 });
-
-document.addEventListener("submit", (event) => {
-  const form = event.target;
-  if (form.dataset.sent || (form.dataset.confirm && !confirm(form.dataset.confirm))) return event.preventDefault();
-  // A double click must not start two paid runs.
-  if (form.getAttribute("method") === "post" && !event.defaultPrevented) form.dataset.sent = "yes";
-});
-window.addEventListener("pageshow", () => document.querySelectorAll("form").forEach((form) => delete form.dataset.sent));
 
 document.addEventListener("click", (event) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
@@ -90,10 +89,13 @@ document.addEventListener("htmx:afterSwap", () => {
 });
 
 document.addEventListener("htmx:afterRequest", (event) => {
+  if (event.detail.requestConfig.verb !== "get") return;
   const status = event.detail.xhr.status;
   const banner = document.getElementById("connection");
   banner.hidden = status >= 200 && status < 300;
   banner.textContent = status === 401
     ? "You are signed out, so this page has stopped updating. Open a new login link."
-    : "The server is not answering, so this page may be out of date. It keeps trying.";
+    : status === 404
+      ? "What this page shows has been deleted."
+      : `The server is ${status ? "failing" : "not answering"}, so this page may be out of date. It keeps trying.`;
 });

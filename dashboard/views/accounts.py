@@ -5,10 +5,12 @@ from urllib.parse import quote, unquote
 from django.contrib import auth
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.middleware.csrf import get_token
 from django.shortcuts import redirect, render
 from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_GET, require_POST
 
+from dashboard.middleware import is_from_script
 from runs.services.logins import login_wait, note_failed_login
 from runs.services.people import redeem_login_token
 
@@ -59,4 +61,10 @@ def logout(request: HttpRequest) -> HttpResponse:
 
 def stale_form(request: HttpRequest, reason: str = "") -> HttpResponse:
     message = "The form had expired, so nothing was done. Go back, reload the page and send it again."
+    if is_from_script(request):
+        if not request.user.is_authenticated:
+            return HttpResponse(status=401)
+        # This sets the cookie, from which the script takes the token for its next try.
+        get_token(request)
+        message = "The form had expired, so nothing was done. Send it again."
     return render(request, "403.html", {"exception": message}, status=403)

@@ -22,6 +22,7 @@ from runs.core.text import one_line, storable
 from runs.models import Person
 
 PAGE_SIZE = 50
+MAX_ECHOED_CHARACTERS = 100_000
 _CURSOR = "cursor-to-come"
 _PER_REQUEST = re.compile('<input type="hidden"[^>]*>')
 
@@ -81,7 +82,9 @@ def reporting(request: HttpRequest, typed: str = "") -> Iterator[None]:
     try:
         yield
     except (BadInput, Refused) as error:
-        messages.warning(request, f"{error} You wrote: {typed[:5000]}" if typed.strip() else str(error))
+        messages.warning(
+            request, f"{error} You wrote: {typed[:MAX_ECHOED_CHARACTERS]}" if typed.strip() else str(error)
+        )
 
 
 def operator(request: HttpRequest) -> Person:

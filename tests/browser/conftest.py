@@ -3,20 +3,29 @@ import shutil
 from pathlib import Path
 
 import pytest
+from django.test.testcases import LiveServerThread
 from playwright.sync_api import expect, sync_playwright
+
+from runs.services.people import add_person, issue_login_token
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def page():
-    """Fails the test if the page logs an error or asks another site for anything."""
+def problems():
+    """What the page has logged as an error, or asked of another site. A test removes those that it expects."""
+    return []
+
+
+@pytest.fixture
+def page(problems):
+    """Fails the test if any problem is left."""
     program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
     if program is None:
         pytest.skip("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
-        page, problems = browser.new_page(viewport={"width": 1440, "height": 900}), []
+        page = browser.new_page(viewport={"width": 1440, "height": 900})
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or problems.append(request.url))
@@ -38,3 +47,22 @@ def site(page, tackroom):
     _, link = tackroom.start("up", "--port", 0, wait_for=r"http://\S+/login/\S+")
     page.goto(link)
     return link.partition("/login/")[0]
+
+
+@pytest.fixture
+def served(transactional_db, monkeypatch):
+    """The address of a dashboard in this process, on the test's database. Ask for it before `page`."""
+    # Django takes Playwright's event loop for async code of the test's own.
+    monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "1")
+    server = LiveServerThread("127.0.0.1", static_handler=lambda application: application)
+    server.start()
+    server.is_ready.wait()
+    yield f"http://127.0.0.1:{server.port}"
+    server.terminate()
+
+
+@pytest.fixture
+def sign_in(served, page):
+    """Opens a login link in another tab, and leaves the page as it is."""
+    person = add_person(name="ada", role="approver")
+    return lambda: page.request.get(f"{served}/login/{issue_login_token(person=person)}/", max_redirects=0)

@@ -24,6 +24,7 @@ def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gat
     page.get_by_label("Model", exact=True).fill("openai/test")
     screenshot("form")
     page.get_by_role("button", name="Start").click()
+    page.wait_for_url("**/runs/1/")
     page.evaluate("window.neverReloaded = true")
     expect(page.locator("#summary")).to_contain_text("15 of 16 trials")
     screenshot("scoreboard-live")

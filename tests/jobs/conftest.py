@@ -1,3 +1,3 @@
-from tests.browser.conftest import page, screenshot, site
+from tests.browser.conftest import page, problems, screenshot, site
 
-__all__ = ["page", "screenshot", "site"]
+__all__ = ["page", "problems", "screenshot", "site"]

@@ -39,6 +39,7 @@ def test_write_a_battery_run_it_find_why_a_task_failed_fix_its_gate_and_export_t
     expect(page.locator(".verdict")).to_contain_text("changelog fail to pass")
     page.get_by_label("Why were the old gates wrong?").fill(WHY)
     page.get_by_role("button", name="Apply").click()
+    expect(page.locator("#footnotes")).to_contain_text(WHY)
     page.get_by_text("Export", exact=True).click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Findings report").click()

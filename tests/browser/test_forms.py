@@ -1,0 +1,64 @@
+from django.contrib.sessions.models import Session
+from playwright.sync_api import expect
+
+from runs.models import Comment, Instruction
+from runs.services.recording import record_events
+from tests.support.outside import put, step, trajectory
+from tests.support.records import claim_next, launch, live_worker, one_call
+
+# What the browser and htmx log about a request that fails.
+EXPECTED = ("Failed to load resource", "Response Status Error", "htmx:afterRequest", "htmx:sendError")
+TYPED = "A long thought, <b>typed</b> once."
+
+
+def test_a_form_that_fails_says_why_and_keeps_what_was_typed(sign_in, served, page, problems, tmp_path):
+    run = launch(tmp_path)
+    record_events(claim=claim_next(live_worker()), batch=one_call())
+    sign_in()
+    page.goto(served + run.trials.get().get_absolute_url())
+    # The first is a plain form, and htmx sends the second.
+    forms = {"Add comment": page.locator("#comment-text"), "Send": page.locator("#message")}
+    for field in forms.values():
+        field.fill(TYPED)
+
+    def each_fails(cause, prepare=lambda: None):
+        for button, field in forms.items():
+            prepare()
+            page.get_by_role("button", name=button).click()
+            expect(page.locator("#unsent")).to_contain_text(cause)
+            expect(field).to_have_value(TYPED)
+            page.get_by_role("button", name="Close").click()
+
+    def answer_next_post(answer):
+        page.route(lambda url: "/comment/" in url or "/instruct/" in url, answer, times=1)
+
+    each_fails("did not answer", lambda: answer_next_post(lambda route: route.abort()))
+    each_fails("status 500", lambda: answer_next_post(lambda route: route.fulfill(status=500)))
+    each_fails("had expired", lambda: page.context.clear_cookies(name="csrftoken"))
+    Session.objects.all().delete()
+    each_fails("signed out")
+    assert not Comment.objects.exists() and not Instruction.objects.exists()
+
+    sign_in()
+    page.get_by_role("button", name="Send").click()
+    expect(page.locator("#controls")).to_contain_text("Sent.")
+    page.get_by_role("button", name="Add comment").dblclick()
+    expect(page.locator(".rows .said")).to_have_text(TYPED)
+    assert Comment.objects.get().text == Instruction.objects.get().text == TYPED
+
+    page.goto(f"{served}/runs/new-session/")
+    page.locator("[name=prompt]").fill(TYPED)
+    page.locator("[name=model]").fill("nobody/nothing")
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator("main [role=alert]")).to_contain_text("nobody")
+    expect(page.locator("[name=prompt]")).to_have_value(TYPED)
+
+    page.goto(f"{served}/runs/import/")
+    page.locator("#file").set_input_files(put(tmp_path, {"a.json": trajectory(step("agent", "Hi.", 10))}) / "a.json")
+    Session.objects.all().delete()
+    page.get_by_role("button", name="Import").click()
+    expect(page.locator("#unsent")).to_contain_text("signed out")
+    sign_in()
+    page.get_by_role("button", name="Import").click()
+    expect(page.locator(".steps")).to_contain_text("Imported 1 run")
+    problems[:] = [each for each in problems if not each.startswith(EXPECTED)]
