@@ -65,6 +65,13 @@ let isPressing = false;
 document.addEventListener("pointerdown", () => (isPressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) document.addEventListener(name, () => (isPressing = false));
 
+// A reload would cancel a link that has just been followed. If that was only a download, a later poll asks again.
+let leftAt = -Infinity;
+window.addEventListener("beforeunload", () => (leftAt = performance.now()));
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  if (event.detail.xhr.getResponseHeader("HX-Refresh") && performance.now() - leftAt < 10_000) event.preventDefault();
+});
+
 document.addEventListener("htmx:beforeSwap", (event) => {
   const selection = getSelection();
   const target = event.detail.target;
