@@ -24,8 +24,11 @@ def storage_settings(environment: Mapping[str, str], data_folder: Path) -> dict[
         return {"BACKEND": "runs.services.bucket.Bucket", "OPTIONS": _bucket(parts, environment)}
     if parts.scheme != "file" or parts.netloc or not parts.path.startswith("/"):
         raise _wrong("must look like file:///srv/tackroom or s3://bucket/prefix, or be unset")
+    # It is slow to import, and most installations never get here.
+    from urllib.request import url2pathname
+
     # Making it would put files on this host's own disk when the share is not mounted.
-    if not os.path.isdir(folder := unquote(parts.path)):
+    if not os.path.isdir(folder := url2pathname(parts.path)):
         raise _wrong(f"names {folder}, and there is no such folder. Make it, or mount it")
     return {"BACKEND": _FOLDER, "OPTIONS": {"location": Path(folder)}}
 

@@ -56,7 +56,7 @@ def init_agent(folder: Path, model: Annotated[str, typer.Option(help="ENDPOINT/N
     """Write an agent with a SOUL and a heartbeat into a new or empty folder."""
     _write_example("agent", folder)
     settings = folder / SETTINGS_FILE
-    settings.write_text(settings.read_text().replace(f'"{EXAMPLE_MODEL}"', json.dumps(model)))
+    settings.write_bytes(settings.read_bytes().replace(f'"{EXAMPLE_MODEL}"'.encode(), json.dumps(model).encode()))
     output.result(
         {"path": str(folder.resolve())},
         f"Wrote {folder / 'SOUL.md'}, with a heartbeat and a daily budget in {SETTINGS_FILE}. Next:",

@@ -55,7 +55,7 @@ class OnDemand:
         give_up_at = time.monotonic() + START_SECONDS
         while not self._is_served(run) and process.poll() != 0:
             if process.poll() or time.monotonic() > give_up_at:
-                cause = last_line(path.read_text(errors="replace"))
+                cause = last_line(path.read_text(encoding="utf-8", errors="replace"))
                 raise Refused(f"No worker could be started, so run {run.pk} is still queued. {path} says: {cause}")
             time.sleep(0.05)
 

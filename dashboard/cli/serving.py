@@ -29,6 +29,9 @@ def demo(
     host: Host = "127.0.0.1", port: Port = None, no_sandbox: NoSandbox = False, stop_with_parent: Hidden = False
 ) -> None:
     """Start everything, with runs, proposals and a fleet on a scripted model. It needs no key."""
+    from workers.sandbox.selftest import require_linux
+
+    require_linux()
     parent_pid = os.getppid() if stop_with_parent else None
     switch_to_demo()
     open_data_folder()
@@ -52,7 +55,9 @@ def quickstart(
     from dashboard.cli.server import Server
     from runs.services.launch import Launch, launch_run
     from workers.identity import local_access
+    from workers.sandbox.selftest import require_linux
 
+    require_linux()
     access = local_access()
     endpoint = choose_model(model, access.endpoints).endpoint
     if access.lacks_key(endpoint):

@@ -47,5 +47,5 @@ def switch_to_demo() -> None:
 def system_user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except (ImportError, KeyError, OSError):
         return "owner"

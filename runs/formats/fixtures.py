@@ -106,5 +106,6 @@ def _entry(path: Path, root: Path, staging: Staging) -> Entry:
         if not target.is_relative_to(root):
             raise ValueError(f'the link "{path.relative_to(root)}" leaves the folder. Replace it with a copy')
         text = os.readlink(path)
-        return Entry("link", os.path.relpath(target, path.parent) if os.path.isabs(text) else text)
+        text = os.path.relpath(target, path.parent) if os.path.isabs(text) else text
+        return Entry("link", text.replace(os.sep, "/"))
     return trees.FOLDER if path.is_dir() else staging.add_file(path)

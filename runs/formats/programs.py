@@ -158,7 +158,7 @@ def _module_folders(path: Path) -> list[Path]:
 def _environment_of(file: Path) -> Iterator[Path]:
     """The virtual environment that a script is in, as pipx and uv make them, and the Python under that."""
     with suppress(OSError):
-        if home := re.search(r"(?m)^home\s*=\s*(.+)", (file.parent.parent / "pyvenv.cfg").read_text()):
+        if home := re.search(r"(?m)^home\s*=\s*(.+)", (file.parent.parent / "pyvenv.cfg").read_text(encoding="utf-8")):
             yield file.parent.parent
             base = Path(home[1].strip())
             yield from (path for path in (base, base.with_name("lib")) if path.is_dir())

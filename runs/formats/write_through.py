@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -99,11 +100,15 @@ def _prepare(partial: Path, data: bytes, like: Path) -> None:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    if like.exists():
+    # On Windows a mode is only a read-only flag, and a file that has it could not be cleared away.
+    if like.exists() and sys.platform != "win32":
         shutil.copymode(like, partial)
 
 
 def _sync(folder: Path) -> None:
+    if sys.platform == "win32":
+        # A folder cannot be opened there.
+        return
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

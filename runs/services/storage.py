@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -65,6 +66,9 @@ class AtomicFolder(FileSystemStorage):
                 os.fsync(descriptor)
             os.replace(partial, path)
         except OSError as error:
+            # Windows replaces no file that is being read. One of this name has the same content.
+            if sys.platform == "win32" and isinstance(error, PermissionError) and path.is_file():
+                return name
             # A full disk names no file.
             raise OSError(error.errno, error.strerror, error.filename or str(self.location)) from None
         finally:

@@ -1,6 +1,7 @@
 """Temporary folders for attempts, which are cleared away even after a crash."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,16 +22,19 @@ def work_folder() -> Iterator[Path]:
     """
     for marker in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/in-use"):
         with suppress(OSError):
-            if marker.parent.lstat().st_uid == os.geteuid():
+            # On Windows each user has a temporary folder of their own.
+            if sys.platform == "win32" or marker.parent.lstat().st_uid == os.geteuid():
                 with FileLock(marker.with_name("lock"), blocking=False):
-                    remove_folder(marker.parent)
+                    pass
+                remove_folder(marker.parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
-    with FileLock(folder / "lock"):
-        (folder / "in-use").touch()
-        try:
+    try:
+        with FileLock(folder / "lock"):
+            (folder / "in-use").touch()
             yield folder
-        finally:
-            remove_folder(folder)
+    finally:
+        # Only now, since Windows removes no file that is open.
+        remove_folder(folder)
 
 
 @contextmanager

@@ -42,7 +42,11 @@ async def choose_tier(python: Path, area: Path, data_folder: Path) -> Tier:
 
 def require_linux() -> None:
     if sys.platform != "linux":
-        raise NoSandbox("Agents and gates run only on Linux. Use a Linux container or virtual machine, or WSL 2.")
+        raise NoSandbox(
+            "Agents and gates run only on Linux, where there is a sandbox. Run Tackroom in a Linux container "
+            "(`docker build -f deploy/Dockerfile .` in a clone), or on Windows in WSL 2 (`wsl --install`). "
+            "Here, `tackroom up`, importing, comparing and reviewing all work."
+        )
 
 
 def find_tier(name: str) -> Tier:

@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -117,7 +118,7 @@ def remove_folder(folder: Path) -> None:
     try:
         shutil.rmtree(folder)
     except (OSError, RecursionError):
-        if os.path.lexists(folder):
+        if os.path.lexists(folder) and sys.platform != "win32":
             # Unlike rmtree, these cope with folders that the agent made unreadable or nested thousands deep.
             subprocess.run(["chmod", "-R", "u+rwx", str(folder)], capture_output=True, check=False)
             subprocess.run(["rm", "-rf", str(folder)], capture_output=True, check=False)

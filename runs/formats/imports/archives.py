@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, NamedTuple
 
 from runs.core.errors import BadInput
@@ -78,7 +78,7 @@ def _check(archive: Path, name: str) -> None:
 
 def _unpack(member: _Member, target: Path) -> Skipped | None:
     path = PurePosixPath(member.name.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or not (member.open or member.is_folder):
+    if PureWindowsPath(path).anchor or ".." in path.parts or not (member.open or member.is_folder):
         return Skipped(path=one_line(member.name), why="It is a link, or its path leads out of the archive.")
     if member.is_folder or not member.open or not path.name.lower().endswith(_READ_SUFFIXES):
         return None

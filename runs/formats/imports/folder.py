@@ -39,7 +39,7 @@ class Folder:
         self._entries = 0
 
     def name_of(self, path: Path) -> str:
-        return shown_path(os.path.relpath(path, self.root))
+        return shown_path(os.path.relpath(path, self.root).replace(os.sep, "/"))
 
     def skip(self, path: Path, why: str) -> None:
         self._skipped.append(Skipped(path=self.name_of(path), why=why))

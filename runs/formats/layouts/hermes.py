@@ -1,12 +1,11 @@
 """A Hermes Agent home. Hermes refuses to change a memory file that it could not have written itself."""
 
-import fcntl
-import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from runs.core.entries import is_memory
 from runs.core.errors import BadInput
@@ -83,28 +82,15 @@ def _check_skill(path: str, text: str) -> None:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Hermes's own lock. The file stays afterwards, as Hermes may be waiting on it, which rules out filelock."""
+    """Hermes's own lock. The file stays afterwards, as Hermes may be waiting on it."""
+    lock = FileLock(path, timeout=LOCK_WAIT_SECONDS, preserve_lock_file=True)
     try:
-        path.parent.mkdir(exist_ok=True)
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+        lock.acquire()
+    except Timeout:
+        raise WriteFailed(f"Hermes has held {path} for {LOCK_WAIT_SECONDS:g} seconds. Try again.") from None
     except OSError as error:
         raise WriteFailed(f"{path} cannot be locked: {error.strerror}.") from None
     try:
-        deadline = time.monotonic() + LOCK_WAIT_SECONDS
-        while not _take(descriptor, path):
-            if time.monotonic() >= deadline:
-                raise WriteFailed(f"Hermes has held {path} for {LOCK_WAIT_SECONDS:g} seconds. Try again.")
-            time.sleep(0.02)
         yield
     finally:
-        os.close(descriptor)
-
-
-def _take(descriptor: int, path: Path) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    except OSError as error:
-        raise WriteFailed(f"{path} cannot be locked: {error.strerror}.") from None
-    return True
+        lock.release()

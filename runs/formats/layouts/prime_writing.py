@@ -1,7 +1,9 @@
 """Changing a harness_state.json as Prime Agent does: by a rename, with a record that Prime can roll back."""
 
+import errno
 import json
 import os
+import sys
 from contextlib import suppress
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -131,7 +133,11 @@ def _event_ids(state: Json) -> list[object]:
 
 
 def _without_links(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+    if sys.platform != "win32":
+        flags |= os.O_NOFOLLOW
+    elif os.path.islink(path):
+        raise OSError(errno.ELOOP, "It is a link", path)
+    return os.open(path, flags, 0o600)
 
 
 def _dumped(value: Json, indent: int | None = None) -> bytes:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from runs.core.errors import BadInput
 from runs.formats.imports import archives, folder
+from runs.formats.imports.archives import unpack
 from runs.formats.imports.finding import find_items, folder_for
 from runs.models import Agent, Battery, Event, ImportedTrial, Run, Task
 from runs.queries.exports import exported
@@ -110,7 +111,8 @@ def test_no_path_url_or_link_leads_out_of_the_folder(tmp_path, reference):
 def test_an_archive_gives_the_same_run_and_writes_nothing_outside(tmp_path, suffix):
     [run], path = imported(put(tmp_path / "plain", prime_folder())), tmp_path / f"ALL.{suffix}"
     files = {f"x/{p.relative_to(tmp_path)}": p.read_bytes() for p in tmp_path.rglob("*.json*")} | {
-        f"../../..{tmp_path}/out.txt": b"x"
+        f"../../..{tmp_path}/out.txt": b"x",
+        "./C:/out.txt": b"x",
     }
     with zipfile.ZipFile(path, "w") if suffix == "zip" else tarfile.open(path, "w:gz") as archive:
         for name, content in files.items():
@@ -119,6 +121,8 @@ def test_an_archive_gives_the_same_run_and_writes_nothing_outside(tmp_path, suff
             archive.writestr(name, content) if suffix == "zip" else archive.addfile(entry, io.BytesIO(content))
     [again] = imported(path)
     assert (again.id, again.usage) == (run.id, run.usage) and not (tmp_path / "out.txt").exists()
+    (tmp_path / "unpacked").mkdir()
+    assert [each.path for each in unpack(path, tmp_path / "unpacked", path.name)] == list(files)[-2:]
     path.write_bytes(path.read_bytes()[:150])
     with pytest.raises(BadInput, match="no whole zip or tar"):
         imported(path)
