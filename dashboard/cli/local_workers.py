@@ -79,7 +79,8 @@ class Companion:
     def _restart_if_it_dies(self) -> None:
         while not self._stopping.wait(RESTART_SECONDS):
             if self._process.poll() is not None:
-                self._process = self._start()
+                ended, self._process = self._process, self._start()
+                ended.communicate()
 
     def stop(self, drains: bool = False) -> None:
         self._stopping.set()

@@ -12,6 +12,7 @@ from django.db import DatabaseError
 from dashboard.cli import (
     agents,
     batteries,
+    comparing,
     corrections,
     data,
     doctor,
@@ -41,6 +42,7 @@ for module in (
     serving,
     runs,
     corrections,
+    comparing,
     scores,
     importing,
     sessions,
@@ -60,7 +62,10 @@ def main() -> NoReturn:
     # At the default of 700, loading Django or reading a long trace spends much of its time looking for cycles.
     gc.set_threshold(20_000)
     for stream in (sys.stdout, sys.stderr):
-        cast(io.TextIOWrapper, stream).reconfigure(errors="replace")
+        # Redirected output on Windows would be in a code page that has no "≥".
+        cast(io.TextIOWrapper, stream).reconfigure(
+            encoding="utf-8" if sys.platform == "win32" else None, errors="replace"
+        )
     output.mode.json = "--json" in sys.argv[1:]
     arguments = [argument for argument in sys.argv[1:] if argument != "--json"]
     try:

@@ -3,12 +3,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from dashboard.cli import comparing, output
+from dashboard.cli import output
 from dashboard.cli.runs import RunArgument
 from dashboard.cli.startup import open_data_folder
 
 app = typer.Typer()
-app.add_typer(comparing.app)
 
 
 @app.command()

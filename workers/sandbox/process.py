@@ -85,6 +85,9 @@ class Process:
         return process
 
     def _spawn(self, command: Sequence[str], descriptors: Sequence[int], variables: Mapping[str, str]) -> None:
+        # It loads the C library, in a way that Windows refuses.
+        from workers.sandbox.guest.system import pidfd_open
+
         policy = self._policy
         for folder in (self._private / "tmp" / "home", self._private / "shm", policy.scratch):
             folder.mkdir(parents=True, exist_ok=True)
@@ -111,7 +114,7 @@ class Process:
             )
         assert self._child.stdout is not None
         self._output = self._child.stdout
-        self._pidfd = os.pidfd_open(self._child.pid)
+        self._pidfd = pidfd_open(self._child.pid)
         os.set_blocking(self._output.fileno(), False)
         self._control.setblocking(False)
         self._loop.add_reader(self._control, self._read_report)

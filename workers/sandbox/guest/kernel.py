@@ -130,7 +130,7 @@ class Kernel:
             loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
 
     def _run_shell(self, script: str) -> None:
-        with open(os.memfd_create("cell"), "w+", errors="replace") as file:
+        with open(_memory_file(), "w+", errors="replace") as file:
             file.write(script + "\n")
             file.flush()
             # The script is neither an argument, which has a size limit, nor standard input, which it might read.
@@ -163,6 +163,17 @@ class Kernel:
             if isinstance(error, SyntaxError) and (error.text or "").lstrip().startswith(("!", "%")):
                 text += "For shell commands, make %%bash the cell's first line. There are no other magics.\n"
         write_all(2, text.encode(errors="backslashreplace"))
+
+
+def _memory_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("cell")
+    # Conda's Python lacks it. The other way costs an import.
+    from .system import call
+
+    descriptor = call("memfd_create", b"cell", 0)
+    os.set_inheritable(descriptor, False)
+    return descriptor
 
 
 def _compiled(source: str, name: str) -> list[CodeType]:

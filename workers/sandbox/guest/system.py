@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+PIDFD_OPEN = 434
+
 libc = ctypes.CDLL(None, use_errno=True)
 libc.syscall.restype = ctypes.c_long
 
@@ -16,6 +18,11 @@ def call(name: str, *arguments: Argument) -> int:
         number = ctypes.get_errno()
         raise OSError(number, f"{name}: {os.strerror(number)}")
     return result
+
+
+def pidfd_open(pid: int) -> int:
+    """A Python that was built for older systems, as conda's is, has no os.pidfd_open."""
+    return call("syscall", PIDFD_OPEN, pid, 0)
 
 
 def prctl(option: int, value: int) -> int:

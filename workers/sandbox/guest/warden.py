@@ -17,7 +17,7 @@ import time
 from . import confine
 from .family import Family, kill_everyone, reap
 from .mediator import Mediator
-from .system import prctl
+from .system import pidfd_open, prctl
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -129,7 +129,7 @@ def _watch(
     control: _socket.socket, order: dict[str, Any], child: int, family: Family, mediator: Mediator | None
 ) -> str:
     poller = select.poll()
-    for descriptor in (control.fileno(), os.pidfd_open(child), *([mediator.listener] if mediator else [])):
+    for descriptor in (control.fileno(), pidfd_open(child), *([mediator.listener] if mediator else [])):
         poller.register(descriptor, select.POLLIN)
     next_look = time.monotonic() + WATCH_SECONDS
     while True:
