@@ -115,7 +115,7 @@ def _apply(request: HttpRequest, rescore: Correction) -> HttpResponse:
 @require_POST
 def undo(request: HttpRequest, pk: int) -> HttpResponse:
     person, found = operator(request), get_object_or_404(Correction, pk=pk)
-    with reporting(request):
+    with reporting(request, typed=request.POST.get("why", "")):
         undo_correction(correction=found, author=person.name, why=request.POST.get("why", ""))
     return redirect(found.run)
 
