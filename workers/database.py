@@ -34,6 +34,11 @@ def using_database(service: Callable[[], Result]) -> Result:
         close_old_connections()
 
 
+def patiently(service: Callable[[], object]) -> None:
+    """`in_database`, outside an event loop."""
+    asyncio.run(in_database(service))
+
+
 async def in_database(
     service: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Result:

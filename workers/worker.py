@@ -24,7 +24,7 @@ from runs.services.broker import RUN_ATTEMPT, celery_app
 from runs.services.dispatch import WAKE_SLOTS
 from runs.services.fleet.waking import Waker
 from runs.services.workers import remove_worker, report_alive, retire_if_idle, set_stopping
-from workers.database import OUTAGES, in_database, using_database
+from workers.database import OUTAGES, in_database, patiently, using_database
 from workers.identity import local_access, profile_of
 from workers.sandbox.areas import work_folder
 from workers.scheduler import start_scheduler
@@ -77,7 +77,7 @@ class WorkerProcess:
             with suppress(RunFault):
                 self.row.sandbox = asyncio.run(self._bench.tier()).name
             consumer = self._start_celery()
-            report_alive(worker=self.row)
+            patiently(partial(report_alive, worker=self.row))
             start_scheduler(self.stopped, self._waker)
             on_ready(self.row)
             try:

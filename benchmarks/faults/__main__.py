@@ -86,7 +86,7 @@ def _try(
     failures = {
         "The run did not end.": run.is_open,
         "Some faults never happened.": "faults that found no work to hit" in storm.done,
-        "No attempt was lost, so the faults hit nothing.": not attempts["retried"],
+        "No attempt was taken from a frozen worker, so no late write was tried.": not storm.taken_from_frozen,
         f"More than {MOST_ERRORS:.0%} of the trials ended in error.": run.errors > MOST_ERRORS * run.trial_count,
         "A worker died that nobody had killed.": survivors != WORKERS,
     }

@@ -36,11 +36,14 @@ class Storm:
     chance: random.Random
     servers: tuple[Postgres, Redis] | None
     done: Counter[str] = field(default_factory=Counter)
+    taken_from_frozen: int = 0
+    _plan: list[tuple[float, Callable[[], bool]]] = field(default_factory=list)
     _frozen: dict[subprocess.Popen[bytes], tuple[list[int], float]] = field(default_factory=dict)
 
     def rage(self, rounds: int, seconds: float) -> None:
         """Returns when the run has ended and every worker has thawed, or when the time is up."""
-        plan, give_up_at = self._plan(rounds), time.monotonic() + seconds
+        self._plan = plan = self._draw_up(rounds)
+        give_up_at = time.monotonic() + seconds
         while (self.run.is_open or self._frozen) and time.monotonic() < give_up_at:
             time.sleep(LOOK_SECONDS)
             try:
@@ -54,7 +57,7 @@ class Storm:
                 connection.close()
         self.done.update({"faults that found no work to hit": len(plan)} if plan else {})
 
-    def _plan(self, rounds: int) -> list[tuple[float, Callable[[], bool]]]:
+    def _draw_up(self, rounds: int) -> list[tuple[float, Callable[[], bool]]]:
         faults: list[Callable[[], bool]] = [
             self._kill_a_worker,
             self._duplicate_messages,
@@ -65,31 +68,39 @@ class Storm:
         chosen = [self._freeze_a_worker, *self.chance.sample(faults * rounds, len(faults) * rounds)]
         return [(0.6 * number / len(chosen), fault) for number, fault in enumerate(chosen)]
 
-    def _busy_worker(self) -> tuple[subprocess.Popen[bytes], list[int]] | None:
+    def _busy_worker(self) -> tuple[str, subprocess.Popen[bytes]] | None:
         running = Attempt.objects.filter(state=Attempt.State.RUNNING, event_count__gt=0)
         awake = {name: process for name, process in self.crew.alive().items() if process not in self._frozen}
         names = sorted(set(running.values_list("worker_name", flat=True)) & awake.keys())
         name = self.chance.choice(names) if names else None
-        return (awake[name], list(running.filter(worker_name=name).values_list("id", flat=True))) if name else None
+        return (name, awake[name]) if name else None
 
     def _kill_a_worker(self) -> bool:
         if busy := self._busy_worker():
-            busy[0].kill()
-            busy[0].wait()
+            busy[1].kill()
+            busy[1].wait()
             self.crew.hire()
         return bool(busy)
 
     def _freeze_a_worker(self) -> bool:
-        if busy := self._busy_worker():
-            os.kill(busy[0].pid, signal.SIGSTOP)
-            self._frozen[busy[0]] = busy[1], time.monotonic()
-        return bool(busy)
+        if not (busy := self._busy_worker()):
+            return False
+        name, process = busy
+        os.kill(process.pid, signal.SIGSTOP)
+        if held := list(Attempt.objects.filter(state="running", worker_name=name).values_list("id", flat=True)):
+            self._frozen[process] = held, time.monotonic()
+        else:
+            os.kill(process.pid, signal.SIGCONT)
+        return bool(held)
 
     def _thaw(self, only_overdue: bool) -> None:
-        """Once its attempts have been taken. On SQLite it may hold the write lock, and then nobody can take them."""
+        """Once its attempts have been taken. If it holds a lock nobody can take them, and another freeze follows."""
         for process, (attempts, since) in list(self._frozen.items()):
             frozen_for = (time.monotonic() - since) / LEASE.total_seconds()
             if frozen_for > 2 or (not only_overdue and frozen_for > 1 and self.witness.ended.keys() >= set(attempts)):
+                ended = (self.witness.ended.get(attempt, ("running",)) for attempt in attempts)
+                self.taken_from_frozen += sum(state == Attempt.State.RETRIED for state, *_ in ended)
+                self._plan[:0] = [] if self.taken_from_frozen else [(0, self._freeze_a_worker)]
                 os.kill(process.pid, signal.SIGCONT)
                 del self._frozen[process]
                 # Time for it to try the writes that it had pending.

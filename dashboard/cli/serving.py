@@ -8,7 +8,7 @@ import typer
 
 from dashboard.cli import output
 from dashboard.cli.batteries import NoSandbox, battery_or_example
-from dashboard.cli.startup import open_data_folder, switch_to_demo, system_user
+from dashboard.cli.startup import load_django, open_data_folder, switch_to_demo, system_user
 from runs.core.errors import Refused
 from runs.core.limits import LimitChoices
 from runs.core.text import count
@@ -92,9 +92,12 @@ def worker(
     drain_seconds = validate(LimitChoices, {"timeout": drain}, "--drain").timeout or 0
     # A worker that freezes in a transaction would otherwise hold its run's lock against all the others.
     os.environ.setdefault("PGOPTIONS", "-c idle_in_transaction_session_timeout=10s")
-    open_data_folder()
+    load_django()
     from runs.models import Worker
+    from workers.database import patiently
     from workers.worker import WorkerProcess
+
+    patiently(open_data_folder)
 
     def announce(row: Worker) -> None:
         sandbox = f"the {row.sandbox} sandbox" if row.sandbox else "no sandbox (`tackroom doctor` says why)"
