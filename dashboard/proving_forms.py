@@ -57,7 +57,11 @@ class ProofForm(_TrialsForm):
         trials = [each.trial for each in evidence_of(proposal) if each.trial.gate_count]
         initial = {"battery": trials[0].run.title, "model": trials[0].run.model_name} if trials else {}
         failed = [t.task.key for t in trials if t.status == "fail" and t.run.title == initial["battery"]]
-        super().__init__(data, proposal.agent, initial | {"targets": ", ".join(dict.fromkeys(failed))})
+        initial["targets"] = ", ".join(dict.fromkeys(failed))
+        if last := proposal.proofs.select_related("pairing__baseline__version__battery").first():
+            run, targets = last.pairing.baseline, ", ".join(last.pairing.targets)
+            initial = {"battery": run.title, "model": run.model_name, "targets": targets}
+        super().__init__(data, proposal.agent, initial)
 
     @property
     def estimate(self) -> Estimate | None:

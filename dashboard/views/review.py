@@ -182,11 +182,11 @@ def _proofs(found: Proposal) -> dict[str, Any]:
     is_live = any(pairing.state == pairing.State.RUNNING for pairing in pairings)
     is_stalled = is_live and not live_workers().exists()
     can_prove = found.status == Proposal.Status.PENDING and not is_live and not found.is_unsettled
+    shown = [(p.pairing, compare_runs(p.pairing.baseline, p.pairing.candidate), is_out_of_date(p)) for p in proofs]
     return {
         "proposal": found,
-        "proofs": [
-            (p.pairing, compare_runs(p.pairing.baseline, p.pairing.candidate), is_out_of_date(p)) for p in proofs
-        ],
+        "proofs": shown,
+        "is_worse": any(comparison.verdict == "worse" for _, comparison, _ in shown),
         "form": ProofForm(None, proposal=found) if can_prove else None,
         "is_live": is_live,
         "is_stalled": is_stalled,

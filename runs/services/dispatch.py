@@ -63,4 +63,4 @@ def _suitable(run: Run, workers: list[Worker]) -> list[Worker]:
     """If none can serve the run, any standing worker gets it, so that it can refuse and say what it lacks."""
     willing = [worker for worker in workers if not worker.on_demand or worker.profile == run.profile]
     able = [worker for worker in willing if worker.endpoints.get(run.model["endpoint"]) == run.model["url"]]
-    return able or willing
+    return [worker for worker in able if worker.sandbox] or able or willing

@@ -252,7 +252,7 @@ def test_pages_of_corrected_runs_make_a_fixed_number_of_queries(signed_in, tmp_p
     assert counts == {
         "home": 17,
         "scoreboard": 15,
-        "trial": 19,
+        "trial": 18,
         "rescore": 13,
         "override": 7,
         "rerun": 7,

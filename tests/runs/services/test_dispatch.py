@@ -62,9 +62,10 @@ def test_a_lost_message_is_sent_again_once_its_offer_is_stale(tmp_path):
     assert take_messages(worker) == 1
 
 
-def test_a_worker_that_has_the_endpoint_is_preferred(tmp_path):
-    live_worker(slots=9, endpoints={})
-    able = live_worker(slots=1)
+def test_a_worker_that_has_the_endpoint_and_a_sandbox_is_preferred(tmp_path):
+    live_worker(slots=9, endpoints={}, sandbox="landlock")
+    live_worker(slots=9, sandbox="")
+    able = live_worker(slots=1, sandbox="landlock")
     launch(tmp_path)
     assert offers() == {able.pk: 1}
 
