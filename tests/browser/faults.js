@@ -7,8 +7,11 @@ async (rules) => {
     const isScrollable = getComputedStyle(box).overflowX === "auto";
     // On a phone a wide table may scroll within its card.
     const mayScroll = isScrollable && innerWidth < 640 && box.matches(".scroll");
-    if (box.checkVisibility() && !mayScroll && box.scrollWidth > box.clientWidth + 1) faults.push(`too wide for ${named(box)}`);
+    if (!box.checkVisibility() || box.scrollWidth <= box.clientWidth + 1) continue;
+    if (!mayScroll) faults.push(`too wide for ${named(box)}`);
+    else if (box.tabIndex < 0 && !box.querySelector("a")) faults.push(`no key scrolls ${named(box)}`);
   }
+  if (!rules.length) return faults;
   const options = { resultTypes: ["violations"], preload: false, selectors: false, runOnly: rules };
   // axe takes most of the time, so the frame that all pages share is checked only on Home.
   const scope = { exclude: location.pathname === "/" ? [] : [".top", ".icons", ".skip", ".chart > div"] };

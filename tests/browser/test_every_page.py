@@ -13,9 +13,8 @@ from tests.support.records import finish_all, launch, live_worker
 
 FAULTS = Path(__file__).with_name("faults.js").read_text()
 WCAG = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa"]
-# The markup is the same in the second look, so only what depends on colour and width is checked again.
-RULES_OF_LOOKS = ["color-contrast", "link-in-text-block", "scrollable-region-focusable"]
-LOOKS = [(1440, "light", WCAG), (390, "dark", RULES_OF_LOOKS)]
+# axe is slow, and the markup is the same in the dark. So there it checks the pages that between them have every colour.
+COLOURFUL = {"home", "run", "trial", "proposal", "grid", "agents"}
 NOT_A_PAGE = re.compile(r"^(healthz|metrics|login/<.*)$|(\.json|\.md|download|events/|<str:format>)$")
 
 
@@ -30,7 +29,7 @@ def test_every_page_fits_logs_no_error_and_has_no_serious_axe_finding(pages, sig
     def inspect(name, path):
         page.goto(served + path)
         expect(page.locator(".chart:empty, [hx-trigger^=load]")).to_have_count(0)
-        for width, scheme, rules in LOOKS:
+        for width, scheme, rules in [(1440, "light", WCAG), (390, "dark", WCAG if name in COLOURFUL else [])]:
             page.set_viewport_size({"width": width, "height": 900})
             page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
             faults.extend(f"{name}, {width} {scheme}: {fault}" for fault in page.evaluate(FAULTS, rules))
