@@ -164,7 +164,9 @@ def _words(task: Task, terms: Iterable[tuple[str, object]]) -> dict[str, str]:
     if not spec["prompts"]:
         return {"gates": task.gates_digest[:10]}
     words = {
-        key: show_duration(value) if key.endswith("timeout") and isinstance(value, float | int) else str(value).lower()
+        key.replace("_", " "): show_duration(value)
+        if key.endswith("timeout") and isinstance(value, float | int)
+        else str(value).lower()
         for key, value in terms
     }
     words |= {
