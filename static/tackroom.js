@@ -65,11 +65,13 @@ let isPressing = false;
 document.addEventListener("pointerdown", () => (isPressing = true));
 for (const name of ["pointerup", "pointercancel", "contextmenu"]) document.addEventListener(name, () => (isPressing = false));
 
-// A reload would cancel a link that has just been followed. If that was only a download, a later poll asks again.
+// A reload would lose what is being typed, or cancel a link that has just been followed. A later poll asks again.
 let leftAt = -Infinity;
 window.addEventListener("beforeunload", () => (leftAt = performance.now()));
 document.addEventListener("htmx:beforeOnLoad", (event) => {
-  if (event.detail.xhr.getResponseHeader("HX-Refresh") && performance.now() - leftAt < 10_000) event.preventDefault();
+  if (!event.detail.xhr.getResponseHeader("HX-Refresh")) return;
+  const hasDraft = [...document.querySelectorAll("textarea")].some((field) => field.value !== field.defaultValue);
+  if (hasDraft || performance.now() - leftAt < 10_000) event.preventDefault();
 });
 
 document.addEventListener("htmx:beforeSwap", (event) => {
