@@ -129,6 +129,10 @@ def list_runs(limit: Annotated[int, typer.Option(min=1, max=100_000)] = 20) -> N
     from runs.queries.runs import listed_runs
 
     runs = list(listed_runs()[:limit])
-    rows = [[str(r.pk), r.status, r.title, r.model_name, r.score_in_words] for r in runs]
-    shown = output.table(["Run", "Status", "Battery", "Model", "Score"], rows) if rows else "There are no runs yet."
+    rows = [[str(r.pk), r.status, r.title, r.revision.agent.name, r.model_name, r.score_in_words] for r in runs]
+    shown = (
+        output.table(["Run", "Status", "Battery", "Agent", "Model", "Score"], rows)
+        if rows
+        else "There are no runs yet."
+    )
     output.result([run_summary(run) for run in runs], shown)

@@ -38,7 +38,7 @@ def session(
 
     workers = OnDemand()
     launch = Launch(system_user(), model, agent=agent, parallel=1, sandboxed=not no_sandbox, profile=workers.profile)
-    run = launch_session(prompt=prompt, launch=launch, folder=folder, idle_seconds=idle_seconds)
+    run = launch_session(prompt=prompt, launch=launch, folder=folder, idle_seconds=idle_seconds, tell=output.note)
     output.note(f"Run {run.pk} is launched.")
     raise typer.Exit((leave if detach else converse)(run, workers))
 

@@ -15,7 +15,8 @@ from runs.core.usage import Tally
 from runs.core.values import Frozen, Text
 
 Outcome = Literal["running", "finished", "failed", "cancelled", "timed-out", "abandoned"]
-Purpose = Literal["work", "subagents", "compaction", "refine"]
+# "reported" is another program's total for calls that it did not log one by one, so there may have been more.
+Purpose = Literal["work", "subagents", "compaction", "refine", "reported"]
 # "task" is a session's assignment, "message" is from another session, and "result" tells a parent how a child ended.
 Source = Literal["system", "task", "harness", "message", "result", "person", "gates", "goal", "planner"]
 GoalStatus = Literal["active", "paused", "budget_limited", "complete"]

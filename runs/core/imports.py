@@ -52,6 +52,8 @@ class RunFacts(Frozen):
     parts: tuple[Text, ...] = ()
     # The keys of all the trials that its folder holds now, if all of it was read.
     trial_keys: tuple[Text, ...] | None = None
+    # Its folder holds as many as were planned.
+    has_all_trials: bool = False
 
 
 class ImportedGate(Frozen):

@@ -13,7 +13,8 @@ from runs.core.usage import TALLY_FIELDS, Tally, total
 from runs.models import Attempt, ModelCall, UsageSum
 
 SPLITS = ("day", "agent", "model", "purpose")
-PERIODS = (7, 30, 90, 365)
+ALL_TIME = 36_500
+PERIODS = (7, 30, 90, 365, ALL_TIME)
 CALLED_BY = "session__attempt__trial__revision__agent"
 _SUMS = {f"sum_{name}": Sum(name) for name in TALLY_FIELDS}
 
@@ -26,6 +27,10 @@ class Usage:
     @property
     def total(self) -> Tally:
         return total(self.cells.values())
+
+    def may_have_more_calls(self, split: str) -> set[str]:
+        """The rows of that split that hold another program's total, which does not say how many calls it took."""
+        return {key[SPLITS.index(split)] for key in self.cells if key[SPLITS.index("purpose")] == "reported"}
 
     def by(self, *splits: str) -> dict[tuple[str, ...], Tally]:
         """Days come latest first, and the rest by size."""

@@ -9,7 +9,7 @@ from django.db.models import Count, Max
 from runs.core import batteries
 from runs.core import events as ev
 from runs.core.findings import Evidence, find_all
-from runs.core.imports import TrialFacts, recount
+from runs.core.imports import RunFacts, TrialFacts, recount
 from runs.core.text import one_line
 from runs.core.traces import Trace
 from runs.models import Attempt, Comment, Event, GateResult, Import, ImportedTrial, ModelCall, Run, Task, Trial
@@ -26,8 +26,8 @@ class HoldsLess(Exception):
     """An older or partial copy of what was imported before."""
 
 
-def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[str] | None, is_live: bool) -> bool:
-    """`present` are the keys of the trials that the job has now. Returns whether anything changed."""
+def store_trial(run: Run, source: Import, facts: TrialFacts, job: RunFacts, is_live: bool) -> bool:
+    """Returns whether anything changed."""
     key, digest = digest_of(facts.key), digest_of(f"{is_live}{facts.model_dump_json()}")
     stored = source.trials.filter(key=key).select_related("trial").first()
     if stored and stored.digest == digest and stored.trial.is_open == is_live:
@@ -35,7 +35,7 @@ def store_trial(run: Run, source: Import, facts: TrialFacts, present: Sequence[s
     if key in source.absorbed or (stored and _holds_more(stored.trial, facts)):
         raise HoldsLess
     task = _task(run, facts)
-    stored = stored or _retried(source, task, present) or ImportedTrial(source=source, trial=_new_trial(run, task))
+    stored = stored or _retried(source, task, job) or ImportedTrial(source=source, trial=_new_trial(run, task))
     trial, times = stored.trial, {"started_at": facts.started_at, "finished_at": facts.finished_at}
     result = {"state": Attempt.State.DECIDED, "verdict": facts.status, "reason": facts.reason}
     attempt, _ = trial.all_attempts.update_or_create(number=1, defaults=result | times)
@@ -84,11 +84,15 @@ def _task(run: Run, facts: TrialFacts) -> Task:
     return task
 
 
-def _retried(source: Import, task: Task, present: Sequence[str] | None) -> ImportedTrial | None:
-    """Harbor deletes a trial that raised an exception when it tries that task again. The new one takes its place."""
-    raised = list(source.trials.filter(trial__task__key=task.key).exclude(exception="")) if present else []
-    keys = set(map(digest_of, present or ())) if raised else set()
-    return next((stored for stored in raised if stored.key not in keys), None)
+def _retried(source: Import, task: Task, job: RunFacts) -> ImportedTrial | None:
+    """A trial that was deleted so that its task could be tried again. The new one takes its place.
+
+    Harbor does that to trials that raised. Any other may only be missing from a partial copy, unless the job is whole.
+    """
+    same = source.trials.filter(trial__task__key=task.key)
+    earlier = list(same if job.has_all_trials else same.exclude(exception="")) if job.trial_keys else []
+    keys = set(map(digest_of, job.trial_keys or ())) if earlier else set()
+    return next((stored for stored in earlier if stored.key not in keys), None)
 
 
 def _new_trial(run: Run, task: Task) -> Trial:
@@ -142,7 +146,7 @@ def _store_events(run: Run, attempt: Attempt, facts: TrialFacts, stored_digest: 
         # Totals are sums of these rows, so the harness's own total takes the place of the calls in its logs.
         ModelCall.objects.filter(session__attempt=attempt).delete()
         total = ModelCall(session=root, event_number=1, at=facts.finished_at, model_name=run.model_name)
-        total.purpose, total.seconds, total.queue_seconds, total.usage = "work", 0, 0, facts.usage
+        total.purpose, total.seconds, total.queue_seconds, total.usage = "reported", 0, 0, facts.usage
         total.save()
 
 

@@ -152,7 +152,7 @@ class Importer:
                 trial = spool.read(places.pop())
                 try:
                     is_live = self.is_following and trial.is_going
-                    self.changed += store_trial(run, source, trial, facts.trial_keys, is_live)
+                    self.changed += store_trial(run, source, trial, facts, is_live)
                 except HoldsLess:
                     why = f"These files hold less of it than run {run.pk} has already, so that was kept."
                     self.skipped.append(Skipped(path=trial.details.name or trial.task, why=why))

@@ -1,5 +1,6 @@
 """Sessions outside any battery, and what people ask of live sessions."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from django.db import transaction
@@ -24,14 +25,21 @@ MAX_UNTAKEN = 20
 
 
 def launch_session(
-    *, prompt: str, launch: Launch, folder: Path | None = None, idle_seconds: float = DEFAULT_IDLE_SECONDS
+    *,
+    prompt: str,
+    launch: Launch,
+    folder: Path | None = None,
+    idle_seconds: float = DEFAULT_IDLE_SECONDS,
+    tell: Callable[[str], None] = lambda note: None,
 ) -> Run:
-    """A run of one task that has no gates. The agent works on a copy of the folder."""
+    """A run of one task that has no gates. The agent works on a copy of the folder. `tell` hears what it lacks."""
     prompt, staging = checked_text(prompt), Staging()
     try:
         fixture = put_tree(staging, read_fixture(folder.resolve(), staging)) if folder else None
     except (ValueError, OSError) as error:
         raise BadInput(f"{folder}: {getattr(error, 'strerror', None) or error}.") from None
+    for note in staging.notes:
+        tell(note)
     setup = choose_setup(launch)
     staging.commit(FileStore())
     task = Task(

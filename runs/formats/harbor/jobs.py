@@ -129,4 +129,5 @@ def _job_facts(folder: Folder, job: Path, found: int, skipped: tuple[Skipped, ..
         "unfinished": f"The job had not finished: {found:,} of its {count(planned or 0, 'trial')} had a result."
         * is_unfinished,
         "skipped": skipped,
+        "has_all_trials": planned is not None and found >= planned,
     }

@@ -173,7 +173,10 @@ def _without_logs(result: Loose, reported: Tally | None, started: datetime, rais
     start = span["started_at"].time or started
     end = span["finished_at"].time or start
     used = ev.SideCall(
-        model=model, usage=reported or UNMETERED, text="All its calls together. The agent left no transcript"
+        model=model,
+        purpose="reported",
+        usage=reported or UNMETERED,
+        text="All its calls together. The agent left no transcript",
     )
     return [
         ev.Timed(start, "root", ev.SessionStarted(name="root", model=model)),

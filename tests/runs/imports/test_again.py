@@ -5,7 +5,7 @@ import pytest
 
 from runs.core.errors import Refused
 from runs.models import Event, Import, ModelCall, Run, Trial
-from runs.queries.usage import usage_over
+from runs.queries.usage import ALL_TIME, usage_over
 from runs.services.comments import add_comment
 from runs.services.corrections import override_trial
 from runs.services.imported_runs import remove_import
@@ -94,6 +94,22 @@ def test_an_older_or_partial_copy_of_a_job_changes_nothing(tmp_path):
     for path in ("old", "old/a"):
         [run] = imported(tmp_path / path)
         assert (run.trials, run.imported.unfinished) == (whole.trials, None) and len(run.trials[0].gates) == 1
+
+
+@pytest.mark.parametrize(("planned", "statuses"), [(1, ["pass"]), (2, ["fail", "pass"])])
+def test_a_trial_that_is_gone_is_replaced_only_if_the_job_is_whole_without_it(tmp_path, planned, statuses):
+    for reward in (0, 1):
+        files = {"a/result.json": harbor_trial("a", {"reward": reward}, key=f"try {reward}")}
+        [run] = imported(put(tmp_path / str(reward), {"result.json": {"n_total_trials": planned}} | files))
+    assert [trial.status for trial in run.trials] == statuses
+
+
+def test_a_total_with_no_logs_gives_only_a_lower_bound_on_calls(tmp_path):
+    trial = harbor_trial("a", {"reward": 1}, agent_result={"n_input_tokens": 900, "n_output_tokens": 7})
+    imported(put(tmp_path / "session", prime_folder()))
+    imported(put(tmp_path / "job", {"a/result.json": trial}))
+    usage = usage_over(ALL_TIME)
+    assert len(usage.by("agent")) == 2 and usage.may_have_more_calls("agent") == {"worker (imported)"}
 
 
 def test_a_child_that_is_imported_alone_is_never_counted_twice(tmp_path):
