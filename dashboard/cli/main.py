@@ -1,6 +1,5 @@
 """The `tackroom` command. Modules that need Django import it inside their commands, after `open_data_folder`."""
 
-import gc
 import io
 import os
 import sys
@@ -59,8 +58,6 @@ for module in (
 
 
 def main() -> NoReturn:
-    # At the default of 700, loading Django or reading a long trace spends much of its time looking for cycles.
-    gc.set_threshold(20_000)
     for stream in (sys.stdout, sys.stderr):
         # Redirected output on Windows would be in a code page that has no "≥".
         cast(io.TextIOWrapper, stream).reconfigure(

@@ -1,5 +1,6 @@
 """What most commands do first."""
 
+import gc
 import getpass
 import os
 
@@ -13,6 +14,8 @@ _SCHEMES = {"TACKROOM_DATABASE_URL": ("postgresql", "postgres"), "TACKROOM_REDIS
 
 
 def load_django() -> None:
+    # At the default of 700, loading Django or reading a long trace spends much of its time looking for cycles.
+    gc.set_threshold(20_000)
     for variable, schemes in {**_SCHEMES, "TACKROOM_URL": ("https", "http")}.items():
         if (url := os.environ.get(variable)) and url.partition("://")[0] not in schemes:
             raise BadInput(f"{variable} must start with {schemes[0]}://, or be unset.")

@@ -12,6 +12,7 @@ from runs.core.delegation import Delegation
 from runs.core.events import ToolResult
 from runs.core.lanes import timeline
 from runs.core.limits import Limits
+from runs.core.traces import Trace
 from runs.models import Attempt, Instruction, Trial
 from runs.queries import trials as queries
 from runs.queries.corrections import applied_corrections
@@ -22,6 +23,7 @@ from runs.queries.traces import outline_trace, transcript_page
 
 CHANGES_SHOWN = 12
 EVENTS_BEFORE_LINKED = 10
+EVENTS_DRAWN_AT_ONCE = 1000
 
 
 class Viewed:
@@ -64,13 +66,17 @@ def trial_page(request: HttpRequest, pk: int) -> HttpResponse:
     changes, trial = workspace.changes if workspace else [], viewed.trial
     graded_by = trial.graded_by if attempt and attempt.state == Attempt.State.DECIDED else attempt
     family = {trial.pk, *(trial.reruns.values_list("id", flat=True) if trial.run.rerun_count else ())}
+    # Like a chart, a long trial's lanes are fetched once the rest of the page is there.
+    has_lanes_to_come = bool(attempt and attempt.event_count > EVENTS_DRAWN_AT_ONCE and cursor_of(request) is None)
+    trace = outline_trace(attempt) if attempt and not has_lanes_to_come else Trace()
     context = {
         "limits": Limits.model_validate(viewed.trial.limits),
         "delegation": Delegation.model_validate(viewed.trial.delegation),
         "gates": list(graded_by.gate_results.all()) if graded_by else [],
         "corrections": [c for c in applied_corrections(trial.run) if family & {flip.trial for flip in c.trials}],
         "comments": listed_comments().filter(trial=trial),
-        "timeline": timeline(outline_trace(attempt), timezone.now() if viewed.is_going else None) if attempt else None,
+        "timeline": timeline(trace, timezone.now() if viewed.is_going else None),
+        "has_lanes_to_come": has_lanes_to_come,
         "untaken": Instruction.objects.filter(session__attempt=attempt, is_taken=False).select_related("session"),
         "changes": changes[:CHANGES_SHOWN],
         "change_count": len(changes),

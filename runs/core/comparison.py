@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from runs.core.reports import Comparison, Difference, Figure, Statistics, TaskComparison
 from runs.core.scores import SCORED
@@ -25,8 +26,7 @@ SHOWN_KS = (1, 2, 3, 5, 10)
 _OPEN = {"queued", "running"}
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """A trial's first result under the current gates, without overrides or reruns of failures."""
 
     trial: int
@@ -34,7 +34,7 @@ class Result:
     status: str
     gates_digest: str
     seconds: float | None = None
-    usage: Tally = Tally()  # noqa: RUF009
+    usage: Tally = Tally()
     children: int = 0
     children_finished: int = 0
     reward: float | None = None

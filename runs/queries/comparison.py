@@ -16,30 +16,27 @@ from runs.models import Attempt, Pairing, Run, Session, Task, Trial
 from runs.queries.runs import listed_runs
 
 
-def fair_results(run: Run, with_children: bool = False) -> Results:
-    return fair_results_of([run], with_children)[run.pk]
+def fair_results(run: Run, with_figures: bool = False) -> Results:
+    return fair_results_of([run], with_figures)[run.pk]
 
 
-def fair_results_of(runs: Sequence[Run], with_children: bool = False) -> dict[int, Results]:
-    children = _children(runs) if with_children else {}
+def fair_results_of(runs: Sequence[Run], with_figures: bool = False) -> dict[int, Results]:
+    """Only `with_figures` do they have their usage and their children."""
+    children = _children(runs) if with_figures else {}
     results: dict[int, defaultdict[str, list[Result]]] = {run.pk: defaultdict(list) for run in runs}
     trials = Trial.objects.filter(run__in=runs, is_fair=True).order_by("task__position", "number")
-    columns = ("id", "number", "graded_status", "graded_task__gates_digest", "agent_seconds", "reward", *TALLY_FIELDS)
-    for run, key, trial, number, status, digest, seconds, reward, *used in trials.values_list(
-        "run", "task__key", *columns
-    ):
-        results[run][key].append(
-            Result(
-                trial, number, status or "queued", digest, seconds, Tally(*used), *children.get(trial, (0, 0)), reward
-            )
-        )
+    columns = ("run", "task__key", "id", "number", "graded_status", "graded_task__gates_digest", "agent_seconds")
+    rows, nothing = trials.values_list(*columns, "reward", *(TALLY_FIELDS if with_figures else ())), Tally()
+    for run, key, trial, number, status, digest, seconds, reward, *used in rows:
+        usage, family = Tally(*used) if used else nothing, children.get(trial, (0, 0))
+        results[run][key].append(Result(trial, number, status or "queued", digest, seconds, usage, *family, reward))
     return {run: dict(each) for run, each in results.items()}
 
 
 def compare_runs(baseline: Run, candidate: Run) -> Comparison:
     if baseline.pk == candidate.pk:
         raise BadInput(f"That is run {baseline.pk} on both sides. Choose two runs.")
-    results, pairing = fair_results_of([baseline, candidate], with_children=True), pairing_of(baseline, candidate)
+    results, pairing = fair_results_of([baseline, candidate], with_figures=True), pairing_of(baseline, candidate)
     plan = (
         Plan(pairing.rounds, bool(baseline.stop_reason or candidate.stop_reason), pairing.targets) if pairing else None
     )
@@ -80,7 +77,7 @@ def tasks_to_settle(comparison: Comparison) -> list[str]:
 
 def round_estimate(runs: Sequence[Run], tasks: Sequence[str], rounds: int) -> dict[str, float | None]:
     """The tokens and cost of so many rounds of these tasks, going by what they took in these runs."""
-    results = fair_results_of(runs).values()
+    results = fair_results_of(runs, with_figures=True).values()
     sums = {what: [total_of(what, each, tasks) for each in results] for what in ("tokens", "cost")}
     return {what: None if None in sides else rounds * sum(filter(None, sides)) for what, sides in sums.items()}
 

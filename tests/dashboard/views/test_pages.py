@@ -129,6 +129,16 @@ def test_a_long_transcript_comes_in_pages_and_every_event_has_an_address(signed_
     assert rest.count("<article") == 50 and "hx-get" not in rest
 
 
+def test_a_very_long_trial_fetches_its_lanes_after_its_transcript(signed_in, tmp_path):
+    trial = launch(tmp_path).trials.get().get_absolute_url()
+    events = numbered(SessionStarted(name="main"), *[Notice(text="x")] * 1000)
+    finish_attempt(claim=claim_next(live_worker()), result=AttemptResult("pass"), last_events=events)
+    page = signed_in.get(trial).text
+    assert 'hx-get="?after=0&amp;showing=1" hx-trigger="load' in page and 'id="lane-1"' not in page
+    update = signed_in.get(trial, {"after": 0, "showing": 1}, headers=LIVE).text
+    assert 'id="lane-1"' in update and '<div id="poll"></div>' in update
+
+
 def test_lists_filter_and_survive_odd_parameters(signed_in, tmp_path):
     failing = launch(tmp_path / "alpha")
     finish_all(live_worker(), "fail")
