@@ -109,5 +109,6 @@ class History(RuleBasedStateMachine):
 
 
 @pytest.mark.django_db
+@pytest.mark.one_database
 def test_no_byte_is_ever_lost():
     run_state_machine_as_test(History, settings=settings(max_examples=20, stateful_step_count=25))
