@@ -28,7 +28,7 @@ def battery(request: HttpRequest, pk: int) -> HttpResponse:
         "version": version,
         "versions": battery.versions.order_by("-id")[:RECENT],
         "page": page_of(request, version.tasks.all()),
-        "runs": listed_runs(battery=battery.name)[:RECENT],
+        "runs": listed_runs().filter(pk__in=listed_runs(battery=battery.name).values("id")[:RECENT]),
         "leaderboard": history.leaderboard(battery),
     }
     return render(request, "batteries/battery.html", context)

@@ -16,6 +16,11 @@ from runs.models.workers import Worker
 _CORRECTED = {"rescore": "rescored", "override": "overridden"}
 
 
+def _index_where_set(table: str, field: str) -> models.Index:
+    """For a field that is nearly always null. SQLite would take a whole index as a short cut to those rows."""
+    return models.Index(fields=[field], condition=Q(**{f"{field}__isnull": False}), name=f"{table}_with_{field}")
+
+
 class Run(Metered):
     class Status(models.TextChoices):
         QUEUED = "queued"
@@ -163,7 +168,7 @@ class Trial(Metered):
     delegation = models.JSONField(default=dict)
 
     # For a rerun: the original, what differs from it, and the result that stood when it was asked for.
-    origin = models.ForeignKey("self", models.CASCADE, null=True, related_name="reruns")
+    origin = models.ForeignKey("self", models.CASCADE, null=True, related_name="reruns", db_index=False)
     rerun = models.ForeignKey("Correction", models.CASCADE, null=True, related_name="reruns")
     changes = models.JSONField(default=list)
     status_before = models.CharField(max_length=16, blank=True)
@@ -198,7 +203,7 @@ class Trial(Metered):
         constraints = [
             models.UniqueConstraint(fields=["run", "task", "number"], condition=Q(origin=None), name="trial_unique")
         ]
-        indexes = [models.Index(fields=["run", "status", "id"])]
+        indexes = [models.Index(fields=["run", "status", "id"]), _index_where_set("trial", "origin")]
 
     def get_absolute_url(self) -> str:
         return f"/trials/{self.pk}/"
@@ -232,7 +237,7 @@ class Attempt(models.Model):
     trial = models.ForeignKey(Trial, models.CASCADE, related_name="all_attempts")
     number = models.PositiveIntegerField()
     # An attempt of a rescore runs no agent. It grades the stored workspace by `task`, in place of `replaces`.
-    rescore = models.ForeignKey("Correction", models.CASCADE, null=True, related_name="gradings")
+    rescore = models.ForeignKey("Correction", models.CASCADE, null=True, related_name="gradings", db_index=False)
     task = models.ForeignKey(Task, models.PROTECT, null=True, related_name="+")
     replaces = models.ForeignKey("self", models.CASCADE, null=True, related_name="+")
     verdict = models.CharField(max_length=16, blank=True)
@@ -272,6 +277,7 @@ class Attempt(models.Model):
         ]
         indexes = [
             models.Index(fields=["state"]),
+            _index_where_set("attempt", "rescore"),
             models.Index(fields=["id"], condition=Q(is_summed=False), name="attempt_unsummed"),
         ]
         ordering = ["number"]

@@ -102,13 +102,13 @@ def _with_reasons(tasks: Sequence[TaskComparison]) -> list[TaskComparison]:
 
 
 def _children(runs: Sequence[Run]) -> dict[int, tuple[int, int]]:
-    children = Session.objects.filter(
-        attempt__trial__run__in=runs, attempt__state=Attempt.State.DECIDED, parent__isnull=False, is_chore=False
-    )
+    children = Session.objects.filter(attempt__trial__run__in=runs, parent__isnull=False, is_chore=False)
+    # As a filter on the rows, this would lead SQLite through every decided attempt that there is.
+    decided = Q(attempt__state=Attempt.State.DECIDED)
     counts = (
         children.order_by()
         .values_list("attempt__trial")
-        .annotate(Count("id"), done=Count("id", filter=Q(outcome="finished")))
+        .annotate(spawned=Count("id", filter=decided), done=Count("id", filter=decided & Q(outcome="finished")))
     )
     return {trial: (spawned, finished) for trial, spawned, finished in counts}
 
