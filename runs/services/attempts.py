@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Collection, Sequence
 from datetime import timedelta
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 from django.db.models.functions import Now
 from django.utils import timezone
 
@@ -16,6 +16,7 @@ from runs.core.limits import Limits
 from runs.core.trees import read_tree
 from runs.formats.agent_folder import load_state
 from runs.models import Attempt, GateResult, Run, Trial, Worker
+from runs.models.statements import prepared, save
 from runs.queries.directives import directives_for, with_directives
 from runs.queries.dreams import expectations_to_grade
 from runs.queries.proposals import rejections_of
@@ -30,16 +31,26 @@ from runs.services.storage import FileStore
 
 LEASE = timedelta(seconds=15)
 MAX_ATTEMPTS = 3
+_ENDING = (
+    "state",
+    "reason",
+    "verdict",
+    "owner_token",
+    "finished_at",
+    "sandbox",
+    "wait_seconds",
+    "start_tree",
+    "final_tree",
+)
 logger = logging.getLogger(__name__)
 
 
 def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
     """None if the message was a repeat, or the run has ended meanwhile."""
     queued = Attempt.objects.filter(pk=attempt_id, state=Attempt.State.QUEUED)
-    found = queued.values_list("trial__run_id", "trial_id", "number", "rescore").first()
-    if found is None:
+    if not (found := _queued(attempt_id)):
         return None
-    (run_id, trial_id, number, rescore), token, now = found, secrets.token_hex(16), timezone.now()
+    [(run_id, trial_id, number, rescore)], token, now = found, secrets.token_hex(16), timezone.now()
     with ledger.writing(run_id) as run:
         owner = {"worker": worker, "worker_name": worker.name, "owner_token": token, "lease_ends_at": Now() + LEASE}
         if not queued.update(state=Attempt.State.RUNNING, started_at=now, **owner):
@@ -50,6 +61,12 @@ def claim_attempt(*, attempt_id: int, worker: Worker) -> Claim | None:
         Trial.objects.filter(pk=trial_id).update(change=run.change, **started)
         run.status, run.started_at = Run.Status.RUNNING, run.started_at or now
     return Claim(run_id, attempt_id, token)
+
+
+@prepared
+def _queued(attempt: int) -> QuerySet[Attempt, tuple[int, int, int, int | None]]:
+    queued = Attempt.objects.filter(pk=attempt, state=Attempt.State.QUEUED)
+    return queued.values_list("trial__run_id", "trial_id", "number", "rescore")
 
 
 def load_assignment(*, claim: Claim) -> Assignment:
@@ -117,7 +134,7 @@ def conclude(run: Run, attempt: Attempt, result: AttemptResult) -> None:
     attempt.owner_token, attempt.finished_at = "", timezone.now()
     attempt.sandbox, attempt.wait_seconds = result.sandbox, result.wait_seconds
     attempt.start_tree, attempt.final_tree = result.start_tree, result.final_tree
-    attempt.save()
+    save(attempt, _ENDING)
     attempt.tickets.all().delete()
     _store_gates(attempt, result)
     if attempt.rescore_id:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from itertools import groupby
 
 from django.db import transaction
-from django.db.models import Count, ExpressionWrapper, Q
+from django.db.models import Count, ExpressionWrapper, Q, QuerySet
 from django.db.models.fields import BooleanField
 from django.db.models.functions import Coalesce
 from django.utils import timezone
@@ -19,8 +19,13 @@ from runs.core.attempts import Claim
 from runs.core.batteries import gates_key
 from runs.core.scores import TOTALS, Try, contribution, current_try, fair_try
 from runs.models import Attempt, Run, Trial
+from runs.models.statements import prepared, save
 
 _COUNTED_BY = ("is_current", "is_fair", "raw_status", "graded_status", "status")
+_RESULT = (
+    *("raw_status", "graded_status", "status", "reason", "finished_at", "change"),
+    *("graded_by", "limit_reached", "agent_seconds", "gates_passed"),
+)
 
 
 class ClaimLost(Exception):
@@ -31,27 +36,29 @@ class ClaimLost(Exception):
 def writing(run_id: int) -> Iterator[Run]:
     """Changes made to the run are saved at the end."""
     with transaction.atomic():
-        run = Run.objects.select_for_update().get(pk=run_id)
+        if not (found := _locked(run_id)):
+            raise Run.DoesNotExist
+        [run] = found
         before = {field.attname: getattr(run, field.attname) for field in Run._meta.concrete_fields}
         run.change += 1
         yield run
-        run.save(update_fields=[name for name, value in before.items() if getattr(run, name) != value])
+        save(run, [name for name, value in before.items() if getattr(run, name) != value])
 
 
 def owned_attempt(claim: Claim) -> Attempt:
     """Call inside `writing`."""
-    mine = Attempt.objects.filter(pk=claim.attempt_id, owner_token=claim.token, state=Attempt.State.RUNNING)
-    try:
-        return mine.select_related("trial").get()
-    except Attempt.DoesNotExist:
-        raise ClaimLost from None
+    for attempt in _attempt(claim.attempt_id):
+        if attempt.state == Attempt.State.RUNNING and attempt.owner_token == claim.token:
+            [attempt.trial] = _trial(attempt.trial_id)
+            return attempt
+    raise ClaimLost
 
 
 def settle(run: Run, trial: Trial, status: str, reason: str) -> None:
     """Give a trial its first result."""
     trial.raw_status = trial.graded_status = trial.status = status
     trial.reason, trial.finished_at, trial.change = reason, timezone.now(), run.change
-    trial.save()
+    save(trial, _RESULT)
     if trial.origin_id:
         choose_among_reruns(run, [trial.origin_id])
         return recount(run)
@@ -77,8 +84,7 @@ def release(run: Run) -> None:
     """Queue attempts for the next trials, up to the number that the run may have going at once."""
     if not run.is_open:
         return
-    going = Attempt.objects.filter(trial__run=run, state__in=Attempt.OPEN, rescore=None)
-    busy = list(going.values_list("trial_id", flat=True))
+    busy = [trial for (trial,) in _going(run.pk)]
     waiting = run.trials.filter(status=Trial.Status.QUEUED, turn=None).exclude(pk__in=busy).order_by("id")
     chosen = waiting.values_list("id", "attempt_count")[: max(0, run.parallel - len(busy))]
     Attempt.objects.bulk_create(Attempt(trial_id=trial, number=attempts + 1) for trial, attempts in chosen)
@@ -124,3 +130,23 @@ def _finish_if_done(run: Run) -> None:
     run.status = Run.Status.CANCELLED if run.stop_reason and run.unscored else Run.Status.FINISHED
     # A rerun days later must not stretch the run's wall time.
     run.finished_at = run.finished_at or timezone.now()
+
+
+@prepared
+def _locked(run: int) -> QuerySet[Run]:
+    return Run.objects.select_for_update().filter(pk=run)
+
+
+@prepared
+def _attempt(attempt: int) -> QuerySet[Attempt]:
+    return Attempt.objects.filter(pk=attempt)
+
+
+@prepared
+def _trial(trial: int) -> QuerySet[Trial]:
+    return Trial.objects.filter(pk=trial)
+
+
+@prepared
+def _going(run: int) -> QuerySet[Attempt, tuple[int]]:
+    return Attempt.objects.filter(trial__run=run, state__in=Attempt.OPEN, rescore=None).values_list("trial_id")

@@ -1,15 +1,15 @@
 """Appending events, and keeping the sessions and totals that follow from them."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from django.db import connection
-from django.db.models import Model
+from django.db.models import QuerySet
 
 from runs.core import events
 from runs.core.attempts import Claim
 from runs.core.usage import TALLY_FIELDS, figures_of, total
 from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
+from runs.models.statements import insert, prepared, save
 from runs.services import ledger
 from runs.services.findings import derive_findings
 from runs.services.fleet.memories import note_recalls
@@ -44,7 +44,7 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     batch = [event for event in batch if event.number > attempt.event_count]
     if not batch:
         return
-    sessions = {session.key: session for session in attempt.sessions.all()} if attempt.event_count else {}
+    sessions = {session.key: session for session in _sessions(attempt.pk)} if attempt.event_count else {}
     rows, calls = [], []
     as_stored = connection.ops.adapt_datetimefield_value
     for event in batch:
@@ -54,17 +54,17 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
             calls.append(
                 (session, event.number, at, body.model, body.purpose, body.seconds, body.queue_seconds, *figures)
             )
-    _insert(Event, _EVENT_COLUMNS, rows)
-    _insert(ModelCall, _CALL_COLUMNS, calls)
+    insert(Event, _EVENT_COLUMNS, rows)
+    insert(ModelCall, _CALL_COLUMNS, calls)
     for event in batch:
         if isinstance(event.body, events.Refined) and event.body.is_global and not event.body.recorded_as:
             propose_from_event(attempt, attempt.events.get(number=event.number))
     if recalled := [path for event in batch if isinstance(event.body, events.Recalled) for path in event.body.paths]:
         note_recalls(attempt.trial.revision_id, recalled)
     for key in {event.session for event in batch}:
-        sessions[key].save(update_fields=_SESSION_PROGRESS)
+        save(sessions[key], _SESSION_PROGRESS)
     attempt.event_count = batch[-1].number
-    attempt.save(update_fields=["event_count"])
+    save(attempt, ["event_count"])
     taken = [event.body.instruction for event in batch if isinstance(event.body, events.Instructed)]
     if taken:
         Instruction.objects.filter(pk__in=taken).update(is_taken=True)
@@ -74,7 +74,7 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
         run.usage += used
         trial.usage += used
         trial.change, trial.was_steered = run.change, trial.was_steered or bool(taken and trial.gate_count)
-        trial.save(update_fields=["change", "was_steered", *TALLY_FIELDS])
+        save(trial, ["change", "was_steered", *TALLY_FIELDS])
 
 
 def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) -> Session:
@@ -109,9 +109,6 @@ def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) 
     return session
 
 
-def _insert(model: type[Model], columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """`bulk_create` takes several times as long to build the statement as the database takes to run it."""
-    names, places = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
-    if rows:
-        with connection.cursor() as cursor:
-            cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
+@prepared
+def _sessions(attempt: int) -> QuerySet[Session]:
+    return Session.objects.filter(attempt=attempt)

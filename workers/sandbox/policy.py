@@ -107,6 +107,18 @@ def system_paths() -> list[str]:
     return found + [path for path in _existing(python) if path not in found]
 
 
+@cache
+def _system_mounts() -> list[str]:
+    """Each mount costs more than the one before, so a link into another of the paths stays a link."""
+    real = [Path(path) for path in system_paths() if os.path.realpath(path) == path]
+    words = []
+    for path in system_paths():
+        target = Path(path).resolve()
+        is_link = os.path.islink(path) and any(map(target.is_relative_to, real))
+        words += ["--symlink", str(target), path] if is_link else ["--ro-bind", path, path]
+    return words
+
+
 def wrapper(policy: Policy, private: Path) -> list[str]:
     """The command that the warden's own is appended to."""
     if policy.tier.name != "bubblewrap":
@@ -118,7 +130,8 @@ def wrapper(policy: Policy, private: Path) -> list[str]:
         # The warden gives these up as soon as it has made /proc and the device nodes read-only.
         command += ["--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP"]
     command += ["--bind", str(private / "tmp"), "/tmp", "--bind", str(private / "shm"), "/dev/shm"]
-    for path in [*system_paths(), str(policy.python), *map(str, policy.installed)]:
+    command += _system_mounts()
+    for path in map(str, (policy.python, *policy.installed)):
         command += ["--ro-bind", path, path]
     command += ["--bind", str(policy.state), "/harness"] if policy.state else []
     command += ["--ro-bind" if policy.read_only else "--bind", str(policy.workspace), "/workspace"]

@@ -139,6 +139,9 @@ def _watch(
         if control.fileno() in ready:
             request = control.recv(64)
             if request not in (b"interrupt", b"interrupt-group"):
+                # Its processor time is added to the worker's children's only if it is waited for.
+                os.kill(-child, _signal.SIGKILL)
+                os.waitpid(child, 0)
                 return "killed stop"
             os.kill(child if request == b"interrupt" else -child, _signal.SIGINT)
         if mediator and ready.get(mediator.listener, 0) & select.POLLIN:

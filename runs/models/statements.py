@@ -1,0 +1,59 @@
+"""SQL that is built once, for the steps that every attempt takes.
+
+The ORM takes several times as long to build a statement as the database takes to run it.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ParamSpec, TypeVar, cast
+
+from django.db import DEFAULT_DB_ALIAS, connection, connections
+from django.db.models import Field, Model, QuerySet
+
+# Numbers from here up stand for a query's arguments while it is built.
+_STAND_IN = 2_000_000_000
+Numbers = ParamSpec("Numbers")
+Row = TypeVar("Row")
+
+
+def prepared(build: Callable[Numbers, "QuerySet[Any, Row]"]) -> Callable[Numbers, list[Row]]:
+    """For a `values_list`, or whole rows of one model. Its arguments are integers that it compares with columns."""
+
+    @cache
+    def built() -> tuple[Any, str, Sequence[Any], Any]:
+        stand_ins = range(_STAND_IN, _STAND_IN + len(inspect.signature(build).parameters))
+        compiler = cast(Any, build)(*stand_ins).query.get_compiler(DEFAULT_DB_ALIAS)
+        sql, parameters = compiler.as_sql()
+        return compiler, sql, parameters, compiler.get_converters([column for column, *_ in compiler.select])
+
+    def run(*numbers: Numbers.args, **_: Numbers.kwargs) -> list[Any]:
+        (compiler, sql, parameters, converters), given = built(), dict[Any, Any](enumerate(numbers, _STAND_IN))
+        with connection.cursor() as cursor:
+            cursor.execute(sql, [given.get(value, value) for value in parameters])
+            rows = compiler.apply_converters(cursor.fetchall(), converters)
+        if compiler.query.default_cols:
+            return [compiler.query.model.from_db(DEFAULT_DB_ALIAS, (), row) for row in rows]
+        return list(map(tuple, rows))
+
+    return run
+
+
+def insert(model: type[Model], columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+    """The values must be in the form that the database stores."""
+    names, places = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
+    if rows:
+        with connection.cursor() as cursor:
+            cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
+
+
+def save(row: Model, names: Sequence[str]) -> None:
+    """The same as `row.save(update_fields=names)`, for plain values."""
+    database, fields = (
+        connections[DEFAULT_DB_ALIAS],
+        [cast("Field[Any, Any]", row._meta.get_field(name)) for name in names],
+    )
+    settings = ", ".join(f"{database.ops.quote_name(str(field.column))} = %s" for field in fields)
+    values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
+    with database.cursor() as cursor:
+        cursor.execute(f"UPDATE {row._meta.db_table} SET {settings} WHERE id = %s", [*values, row.pk])
