@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import datetime
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Field, TypeAdapter
@@ -286,6 +286,11 @@ class Event(Frozen):
     session: str
     at: datetime
     body: Annotated[Body, Field(discriminator="kind")]
+
+    @cached_property
+    def body_json(self) -> str:
+        """Made once, to be both searched for secrets and stored."""
+        return self.body.model_dump_json()
 
 
 class Timed(NamedTuple):

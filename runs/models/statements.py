@@ -6,6 +6,7 @@ The ORM takes several times as long to build a statement as the database takes t
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain
 from typing import Any, ParamSpec, TypeVar, cast
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
@@ -13,6 +14,7 @@ from django.db.models import Field, Model, QuerySet
 
 # Numbers from here up stand for a query's arguments while it is built.
 _STAND_IN = 2_000_000_000
+_MAX_PARAMETERS = 999
 Numbers = ParamSpec("Numbers")
 Row = TypeVar("Row")
 
@@ -42,9 +44,12 @@ def prepared(build: Callable[Numbers, "QuerySet[Any, Row]"]) -> Callable[Numbers
 def insert(model: type[Model], columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     """The values must be in the form that the database stores."""
     names, places = ", ".join(map(connection.ops.quote_name, columns)), ", ".join(["%s"] * len(columns))
-    if rows:
+    # With `executemany`, SQLite's driver would give up the interpreter's lock for each row, and queue to get it back.
+    at_once = _MAX_PARAMETERS // len(columns)
+    for some in (rows[start : start + at_once] for start in range(0, len(rows), at_once)):
+        values = ", ".join([f"({places})"] * len(some))
         with connection.cursor() as cursor:
-            cursor.executemany(f"INSERT INTO {model._meta.db_table} ({names}) VALUES ({places})", rows)
+            cursor.execute(f"INSERT INTO {model._meta.db_table} ({names}) VALUES {values}", list(chain(*some)))
 
 
 def save(row: Model, names: Sequence[str]) -> None:

@@ -1,13 +1,15 @@
 """Appending events, and keeping the sessions and totals that follow from them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import chain
 
 from django.db import connection
 from django.db.models import QuerySet
 
 from runs.core import events
 from runs.core.attempts import Claim
-from runs.core.usage import TALLY_FIELDS, figures_of, total
+from runs.core.usage import TALLY_FIELDS, Tally, figures_of, total
 from runs.models import Attempt, Event, Instruction, ModelCall, Run, Session, Trial
 from runs.models.statements import insert, prepared, save
 from runs.services import ledger
@@ -45,12 +47,13 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     if not batch:
         return
     sessions = {session.key: session for session in _sessions(attempt.pk)} if attempt.event_count else {}
-    rows, calls = [], []
+    rows, calls, used = [], [], defaultdict[str, list[Tally]](list)
     as_stored = connection.ops.adapt_datetimefield_value
     for event in batch:
         session, body, at = _apply(event, attempt, sessions).pk, event.body, as_stored(event.at)
-        rows.append((attempt.pk, event.number, session, at, body.kind, body.model_dump_json()))
+        rows.append((attempt.pk, event.number, session, at, body.kind, event.body_json))
         if isinstance(body, events.ModelCall) and any(figures := figures_of(body.usage)):
+            used[event.session].append(body.usage)
             calls.append(
                 (session, event.number, at, body.model, body.purpose, body.seconds, body.queue_seconds, *figures)
             )
@@ -62,6 +65,7 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     if recalled := [path for event in batch if isinstance(event.body, events.Recalled) for path in event.body.paths]:
         note_recalls(attempt.trial.revision_id, recalled)
     for key in {event.session for event in batch}:
+        sessions[key].usage += total(used[key])
         save(sessions[key], _SESSION_PROGRESS)
     attempt.event_count = batch[-1].number
     save(attempt, ["event_count"])
@@ -69,10 +73,9 @@ def append(run: Run, attempt: Attempt, batch: Sequence[events.Event]) -> None:
     if taken:
         Instruction.objects.filter(pk__in=taken).update(is_taken=True)
     if calls or taken:
-        used = total(event.body.usage for event in batch if isinstance(event.body, events.ModelCall))
-        trial = attempt.trial
-        run.usage += used
-        trial.usage += used
+        trial, added = attempt.trial, total(chain.from_iterable(used.values()))
+        run.usage += added
+        trial.usage += added
         trial.change, trial.was_steered = run.change, trial.was_steered or bool(taken and trial.gate_count)
         save(trial, ["change", "was_steered", *TALLY_FIELDS])
 
@@ -101,7 +104,6 @@ def _apply(event: events.Event, attempt: Attempt, sessions: dict[str, Session]) 
         case events.MessageSent():
             session.has_replied |= sessions[body.to].pk == session.parent_id
         case events.ModelCall():
-            session.usage += body.usage
             session.model_seconds += body.seconds
             session.queue_seconds += body.queue_seconds
     if isinstance(body, events.Reply):
