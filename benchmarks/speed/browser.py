@@ -10,7 +10,7 @@ from playwright.sync_api import Browser, Error, Page, StorageState, sync_playwri
 from benchmarks.speed.bench import Bench
 from benchmarks.speed.errors import Unmeasured
 
-PATIENCE_MS, REPEATS = 120_000, 3
+PATIENCE_MS, SETTLE_MS, REPEATS = 120_000, 2_000, 3
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 # textContent is cheap, and innerText holds only what is rendered. A task that a frame queues runs after its paint.
@@ -56,7 +56,10 @@ class Chromium:
         """With an empty cache, and no storage but the sign-in's cookies."""
         with self._browser.new_context(storage_state=self._cookies, viewport={"width": 1440, "height": 900}) as context:
             context.set_default_timeout(PATIENCE_MS)
-            yield context.new_page()
+            page = context.new_page()
+            # A new window loads Chromium's own address bar, which keeps two cores busy for longer than a light page.
+            page.wait_for_timeout(SETTLE_MS)
+            yield page
 
     def load(self, url: str, pattern: str) -> Load:
         with self.empty_tab() as page:
