@@ -2,9 +2,9 @@
 
 import hashlib
 import os
-import shutil
+import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from runs.formats.agent_folder import leads_astray
 
 # A hidden name is never tracked. It is always the same, so that the next write clears what a killed one left.
 _PARTIAL = ".tackroom-partial"
+# Permission bits by path. A folder's path ends in a slash.
+Modes = Mapping[str, int]
 
 
 class WriteFailed(Exception):
@@ -35,28 +37,37 @@ class Medium:
         return data
 
 
-def write_through(folder: Path, source: Source, before: Tree, after: Tree, medium: Medium) -> None:
-    """Each file is replaced in one step. Calling it again finishes a write that was cut off."""
+def modes_in(folder: Path, tree: Tree) -> Modes:
+    """Of those of the tree's files that are on the disk, and of their folders."""
+    names = {*tree, *(f"{parent}/" for path in tree for parent in parents(path))}
+    return {name: mode for name in names if (mode := _mode_of(folder / name)) is not None}
+
+
+def write_through(folder: Path, source: Source, before: Tree, after: Tree, medium: Medium, modes: Modes) -> None:
+    """Each file is replaced in one step. Calling it again finishes a write that was cut off.
+
+    `modes` are for files and folders that have to be made.
+    """
     folder = folder.resolve()
     # Deletions go first, since a new name may differ from an old one only in letter case.
     paths = sorted((change.path for change in changes(before, after)), key=lambda path: path in after)
     try:
         for path in paths:
-            if not _move(folder, path, source, before, after, medium):
+            if not _move(folder, path, source, before, after, medium, modes):
                 raise WriteFailed(f"{folder / path} was edited meanwhile.")
     except (OSError, WriteFailed) as error:
         for each in reversed(paths):
             with suppress(OSError):
-                _move(folder, each, source, after, before, medium)
+                _move(folder, each, source, after, before, medium, modes)
         cause = f"{folder / path} cannot be written: {error.strerror}." if isinstance(error, OSError) else str(error)
         raise WriteFailed(cause) from None
 
 
-def replace_file(target: Path, data: bytes, is_as_expected: Callable[[], bool]) -> bool:
+def replace_file(target: Path, data: bytes, is_as_expected: Callable[[], bool], new_mode: int | None = None) -> bool:
     """In one step. The question is asked last, to leave a person's editor as little time as can be."""
     partial = target.with_name(_PARTIAL)
     try:
-        _prepare(partial, data, like=target)
+        _prepare(partial, data, _mode_of(target) if target.exists() else new_mode)
         if not is_as_expected():
             return False
         partial.replace(target)
@@ -67,7 +78,7 @@ def replace_file(target: Path, data: bytes, is_as_expected: Callable[[], bool]) 
     return True
 
 
-def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree, medium: Medium) -> bool:
+def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree, medium: Medium, modes: Modes) -> bool:
     """False, and nothing is touched, if the file holds neither side's content."""
     old, new = (tree[path].content if path in tree else None for tree in (before, after))
     place, target = folder / path, Path(os.path.realpath(folder / path))
@@ -82,7 +93,10 @@ def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree, me
     if digest() == new:
         return True
     if (data := content_of(source, after, path)) is not None:
-        return replace_file(target, medium.encoded(path, data), lambda: digest() == old)
+        for parent in parents(path):
+            if not os.path.lexists(folder / parent):
+                (folder / parent).mkdir(modes.get(f"{parent}/", 0o777) | stat.S_IRWXU)
+        return replace_file(target, medium.encoded(path, data), lambda: digest() == old, modes.get(path))
     if digest() != old:
         return False
     place.unlink()
@@ -93,16 +107,24 @@ def _move(folder: Path, path: str, source: Source, before: Tree, after: Tree, me
     return True
 
 
-def _prepare(partial: Path, data: bytes, like: Path) -> None:
+def _mode_of(path: Path) -> int | None:
+    # On Windows a mode is only a read-only flag, and a file that has it could not be cleared away.
+    if sys.platform != "win32":
+        with suppress(OSError):
+            return stat.S_IMODE(path.stat().st_mode)
+    return None
+
+
+def _prepare(partial: Path, data: bytes, mode: int | None) -> None:
+    """A private file's text is never readable by others, even for a moment."""
     partial.parent.mkdir(parents=True, exist_ok=True)
     partial.unlink(missing_ok=True)
-    with partial.open("xb") as file:
+    with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o666 if mode is None else 0o600)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    # On Windows a mode is only a read-only flag, and a file that has it could not be cleared away.
-    if like.exists() and sys.platform != "win32":
-        shutil.copymode(like, partial)
+    if mode is not None:
+        partial.chmod(mode)
 
 
 def _sync(folder: Path) -> None:

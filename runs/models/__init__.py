@@ -1,6 +1,6 @@
 """Tables and their constraints. Writes belong in `runs.services`."""
 
-from runs.models.agents import Agent, Revision, Snapshot
+from runs.models.agents import Agent, FileMode, Revision, Snapshot
 from runs.models.batteries import Battery, BatteryVersion, Task
 from runs.models.comments import Comment
 from runs.models.corrections import Correction, Undo
@@ -44,6 +44,7 @@ __all__ = [
     "Event",
     "Evidence",
     "FailedLogin",
+    "FileMode",
     "Finding",
     "FleetPause",
     "GateResult",

@@ -39,6 +39,14 @@ class Agent(models.Model):
         return self.revisions.select_related("snapshot").latest("id")
 
 
+class FileMode(models.Model):
+    """The permissions that an agent's file or folder was last seen with, which it gets again if it is brought back."""
+
+    agent = models.ForeignKey(Agent, models.CASCADE, related_name="file_modes")
+    path = models.TextField()
+    mode = models.PositiveSmallIntegerField()
+
+
 class Revision(models.Model):
     class Kind(models.TextChoices):
         LINK = "link"

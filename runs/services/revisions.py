@@ -25,8 +25,8 @@ from runs.core.trees import Tree, changes, put_tree, read_text
 from runs.formats.edits import settings_in
 from runs.formats.layouts import OWN
 from runs.formats.staging import Staging
-from runs.formats.write_through import WriteFailed
-from runs.models import Agent, Decision, Evidence, PendingWrite, Proposal, Revision, Snapshot
+from runs.formats.write_through import Modes, WriteFailed, modes_in
+from runs.models import Agent, Decision, Evidence, FileMode, PendingWrite, Proposal, Revision, Snapshot
 from runs.queries.agents import layout_of, tree_of
 from runs.queries.proposals import approval_of, rebased
 from runs.services.fleet.directives import time_file_directives
@@ -85,6 +85,7 @@ def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
         source.files.commit(FileStore())
         snapshot = store_snapshot(tree)
     revision = record(agent, snapshot, kind, author, why)
+    _note_modes(agent, modes_in(source.folder, source.tree))
     if (skipped := [*source.files.notes, *queue_suggestions(agent)][:MAX_SKIPPED]) != agent.skipped:
         agent.skipped = skipped
         agent.save(update_fields=["skipped"])
@@ -175,11 +176,21 @@ def mark_if_stale(proposal: Proposal, head: Revision) -> Rebased:
     return now
 
 
+def _modes_of(agent: Agent) -> Modes:
+    return dict(agent.file_modes.values_list("path", "mode"))
+
+
+def _note_modes(agent: Agent, modes: Modes) -> None:
+    if changed := dict(modes.items() - _modes_of(agent).items()):
+        agent.file_modes.filter(path__in=changed).delete()
+        FileMode.objects.bulk_create(FileMode(agent=agent, path=path, mode=mode) for path, mode in changed.items())
+
+
 def _carry_through(agent: Agent, write: PendingWrite) -> None:
     decision = Decision(agent=agent, write_key=write.key, **write.decision)
     before, after = tree_of(agent.head.snapshot_id), tree_of(write.snapshot_id)
     try:
-        layout_of(agent).write(Path(agent.folder), FileStore(), before, after, write.summary)
+        layout_of(agent).write(Path(agent.folder), FileStore(), before, after, write.summary, _modes_of(agent))
     except (BadInput, WriteFailed) as failure:
         decision.failure = str(failure)
     else:

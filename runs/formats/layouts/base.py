@@ -11,7 +11,7 @@ from runs.core.text import listing
 from runs.core.trees import Source, Tree
 from runs.formats.agent_folder import AgentSource, read_agent_folder
 from runs.formats.edits import check_edits
-from runs.formats.write_through import Medium, write_through
+from runs.formats.write_through import Medium, Modes, write_through
 
 
 @dataclass(frozen=True)
@@ -86,9 +86,9 @@ class Layout(Medium):
         """Raises BadInput with the reason if the program would not accept them."""
         check_edits(tree, edits)
 
-    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str) -> None:
+    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str, modes: Modes) -> None:
         """Raises WriteFailed, and then nothing has changed. Calling it again finishes a write that was cut off."""
-        write_through(folder, source, before, after, self)
+        write_through(folder, source, before, after, self, modes)
 
     def effect(self, path: str) -> str:
         """When the program takes up an edit to this file, or nothing if it is not one of its files."""

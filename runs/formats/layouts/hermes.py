@@ -14,7 +14,7 @@ from runs.core.merge import Edits, as_text, content_of
 from runs.core.trees import Source, Tree, changes
 from runs.formats.edits import without_front_matter
 from runs.formats.layouts.linked import SKILL_FILES, LinkedLayout, Mark, child, children, has
-from runs.formats.write_through import WriteFailed
+from runs.formats.write_through import Modes, WriteFailed
 
 LOCK_WAIT_SECONDS = 5.0
 MEMORY_CHARACTERS = {"memories/memory.md": 2_200, "memories/user.md": 1_375}
@@ -55,12 +55,12 @@ class Hermes(LinkedLayout):
             elif data is not None and self.pattern_of(path) == SKILL_FILES[0]:
                 _check_skill(path, as_text(data))
 
-    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str) -> None:
+    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str, modes: Modes) -> None:
         with ExitStack() as locks:
             for path in (change.path for change in changes(before, after)):
                 if is_memory_list(path) and not self.leads_astray(folder, path):
                     locks.enter_context(_locked(folder / f"{path}.lock"))
-            super().write(folder, source, before, after, summary)
+            super().write(folder, source, before, after, summary, modes)
 
 
 def _check_memory(path: str, text: str, old: str) -> None:

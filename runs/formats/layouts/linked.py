@@ -19,7 +19,7 @@ from runs.formats.edits import check_edits
 from runs.formats.layouts.base import Layout
 from runs.formats.staging import Staging
 from runs.formats.toml import read_text_file
-from runs.formats.write_through import write_through
+from runs.formats.write_through import Modes, write_through
 
 Mark = Literal["none", "weak", "sure"]
 
@@ -87,11 +87,11 @@ class LinkedLayout(Layout):
             raise BadInput(f"{SETTINGS_FILE} holds Tackroom's settings for this agent. Edit it instead.")
         check_edits(tree, edits, lambda path: path == SETTINGS_FILE or self.pattern_of(path), self.described)
 
-    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str) -> None:
+    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str, modes: Modes) -> None:
         root = self.root(folder)
-        write_through(root, source, without_settings(before), without_settings(after), self)
-        # A snapshot has no modes, so a script that a rollback brings back could otherwise not be run.
-        for path in after.keys() - before.keys():
+        write_through(root, source, without_settings(before), without_settings(after), self, modes)
+        # A proposal has no modes, so a new script could otherwise not be run.
+        for path in after.keys() - before.keys() - modes.keys():
             if path.lower().endswith(_SCRIPTS) and (content_of(source, after, path) or b"").startswith(b"#!"):
                 _make_executable(root / path)
 

@@ -13,6 +13,7 @@ from runs.formats.layouts.linked import LinkedLayout, Mark, has, without_setting
 from runs.formats.layouts.prime_writing import HISTORY_FILE, read_state, write_state
 from runs.formats.prime_state import PLACES, STATE_FILE, entry_in_file, fields_and_body, stored_entries, stored_entry
 from runs.formats.staging import Staging
+from runs.formats.write_through import Modes
 
 
 class Prime(LinkedLayout):
@@ -71,7 +72,7 @@ class Prime(LinkedLayout):
             if data is not None and path != SETTINGS_FILE and (fault := _fault(path, as_text(data), path not in tree)):
                 raise BadInput(f"Prime Agent would not accept {path}: {fault}.")
 
-    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str) -> None:
+    def write(self, folder: Path, source: Source, before: Tree, after: Tree, summary: str, modes: Modes) -> None:
         write_state(folder, source, without_settings(before), without_settings(after), summary)
 
 

@@ -114,12 +114,14 @@ def test_a_rollback_keeps_later_memories_and_removes_a_later_skill(tmp_path):
     assert (linked.text("memories/USER.md"), (linked.folder / "skills/new").exists()) == ("Ann", False)
 
 
-def test_a_script_that_a_rollback_brings_back_can_be_run(tmp_path):
-    script, module = "skills/ops/deploy/go.sh", "skills/ops/deploy/steps.py"
+def test_a_script_that_is_new_or_brought_back_can_be_run(tmp_path):
+    script, module, new = (f"skills/ops/deploy/{name}" for name in ("go.sh", "steps.py", "test.sh"))
     linked = Linked(tmp_path, "hermes", {script: "#!/bin/sh\nmake deploy\n", module: "STEPS = 1\n"})
-    linked.change({}, deleted=[script, module])
+    (linked.folder / script).chmod(0o700)
+    linked.change({new: "#!/bin/sh\nmake test\n"}, deleted=[script, module])
+    assert os.access(linked.folder / new, os.X_OK)
     roll_back(revision=linked.first, author="bo")
-    assert [os.access(linked.folder / path, os.X_OK) for path in (script, module)] == [True, False]
+    assert (linked.folder / script).stat().st_mode & 0o777 == 0o700 and not os.access(linked.folder / module, os.X_OK)
 
 
 def test_nothing_is_written_through_a_link(tmp_path):

@@ -2,7 +2,6 @@
 
 import errno
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -29,6 +28,22 @@ def scout(tmp_path):
 
 def approve(proposal, **options):
     return approve_proposal(proposal=proposal, author="bo", **options)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_private_file_and_its_folder_come_back_private(tmp_path, by_hand):
+    scout = Scout(tmp_path, {"SOUL.md": SOUL, "notes/diary.md": b"mine"})
+    first, diary = scout.agent.head, scout.folder / "notes/diary.md"
+    diary.chmod(0o600)
+    diary.parent.chmod(0o700)
+    if by_hand:
+        scan_agent(name=scout.agent.name)
+        shutil.rmtree(diary.parent)
+    else:
+        approve(scout.propose({"notes/diary.md": None}))
+    assert not diary.exists()
+    roll_back(revision=first, author="bo")
+    assert [path.stat().st_mode & 0o777 for path in (diary, diary.parent)] == [0o600, 0o700]
 
 
 def test_approval_writes_the_exact_bytes_and_touches_nothing_untracked(tmp_path):
@@ -156,10 +171,10 @@ def test_each_kind_follows_its_policy(tmp_path, settings, files, status):
 def test_a_failed_write_puts_everything_back_and_is_not_shown_as_approved(scout, monkeypatch):
     proposal, prepare = scout.propose(BOLD | {"notes/a.md": b"a"}), write_through._prepare
 
-    def full_disk(partial, data, like):
-        if like.name == "a.md":
+    def full_disk(partial, data, mode):
+        if partial.parent.name == "notes":
             raise OSError(errno.ENOSPC, "No space left on device")
-        prepare(partial, data, like)
+        prepare(partial, data, mode)
 
     monkeypatch.setattr(write_through, "_prepare", full_disk)
     with pytest.raises(Refused, match=r"a\.md cannot be written: No space left"):
@@ -171,7 +186,7 @@ def test_a_failed_write_puts_everything_back_and_is_not_shown_as_approved(scout,
 def test_a_save_in_the_middle_of_a_write_is_not_overwritten(scout, monkeypatch):
     proposal, prepare = scout.propose(BOLD), write_through._prepare
     monkeypatch.setattr(
-        write_through, "_prepare", lambda *a, like: (prepare(*a, like), Path(like).write_bytes(b"Mine"))
+        write_through, "_prepare", lambda *a: (prepare(*a), (scout.folder / "SOUL.md").write_bytes(b"Mine"))
     )
     with pytest.raises(Refused, match="edited meanwhile"):
         approve(proposal)
