@@ -134,7 +134,8 @@ def _finish_if_done(run: Run) -> None:
 
 @prepared
 def _locked(run: int) -> QuerySet[Run]:
-    return Run.objects.select_for_update().filter(pk=run)
+    # The stronger lock would also hold up a commit that only points to the run, whose other locks we may need.
+    return Run.objects.select_for_update(no_key=True).filter(pk=run)
 
 
 @prepared

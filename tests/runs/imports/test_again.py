@@ -1,14 +1,18 @@
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from django.db import connection
 
 from runs.core.errors import Refused
 from runs.models import Event, Import, ModelCall, Run, Trial
-from runs.queries.usage import ALL_TIME, usage_over
+from runs.queries.usage import ALL_TIME, calls_by_day, usage_over
 from runs.services.comments import add_comment
 from runs.services.corrections import override_trial
 from runs.services.imported_runs import remove_import
+from runs.services.imported_trials import store_trial
 from runs.services.importing import Importer
 from runs.services.reruns import Rerun, rerun_trials
 from runs.services.sweeper import sweep
@@ -61,6 +65,33 @@ def test_a_session_that_went_on_keeps_its_comments_and_an_older_copy_takes_nothi
     assert [usage_over(10**4).total.input, sum_usage(), usage_over(10**4).total.input] == [351, 1, 351]
     assert (run.usage.input, run.comments[0].event, ModelCall.objects.count()) == (351, event.number, 4)
     assert imported(tmp_path / "old")[0].usage.input == 351
+
+
+@pytest.mark.django_db(transaction=True)
+def test_importing_again_while_the_sweeper_sums_its_usage_is_no_deadlock(tmp_path, monkeypatch):
+    summing, storing, files = threading.Event(), threading.Event(), prime_folder()
+
+    def once_the_import_has_its_lock(*calls, **keys):
+        summing.set()
+        # SQLite has one lock for all, so there the import cannot get that far.
+        storing.wait(0 if connection.vendor == "sqlite" else 10)
+        return calls_by_day(*calls, **keys)
+
+    def sum_apart():
+        try:
+            return sum_usage()
+        finally:
+            connection.close()
+
+    imported(put(tmp_path, files))
+    files["sessions/file.jsonl"] += session("", [user("More."), assistant(used(1, 1))], first=50)[1:]
+    monkeypatch.setattr("runs.services.usage_sums.calls_by_day", once_the_import_has_its_lock)
+    monkeypatch.setattr("runs.services.importing.store_trial", lambda *facts: storing.set() or store_trial(*facts))
+    with ThreadPoolExecutor(1) as pool:
+        summed = pool.submit(sum_apart)
+        assert summing.wait(10)
+        imported(put(tmp_path, files))
+    assert (summed.result(), usage_over(ALL_TIME).total.input) == (1, 351)
 
 
 def test_a_followed_session_is_running_until_it_ends_or_its_follower_is_killed(tmp_path):
