@@ -11,6 +11,7 @@ from runs.services import ledger
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
 from runs.services.dispatch import offer_work
+from runs.services.harnesses import check_tasks
 from runs.services.launch import Launch, Setup, chosen_tasks, create_run, setup_for
 from runs.services.revisions import draft
 
@@ -97,6 +98,7 @@ def _probe(bisection: Bisection, step: Probe, earlier: list[Run]) -> Conclusion 
 
 
 def _setup(bisection: Bisection, suspect: Revision, launch: Launch, earlier: list[Run]) -> Setup:
+    check_tasks(suspect, [bisection.task.definition])
     tree = tree_of(suspect.snapshot_id)
     held = with_memories_of(tree, tree_of(bisection.memories_id)) if bisection.memories_id else tree
     why = f"Revision {suspect.pk}, with later memories"

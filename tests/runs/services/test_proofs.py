@@ -158,6 +158,14 @@ def test_a_bad_memory_is_blamed_on_no_other_change_and_is_found_when_asked(scout
     assert bisect(version, model, memories_too=True).first_bad == approval_of(memory)
 
 
+def test_a_bisection_ends_at_a_revision_whose_harness_cannot_take_the_task(tmp_path):
+    version = finished(tmp_path / "battery", {"b": PASS}, text=task("b", keys='goal = "Win."')).version
+    scout = Scout(tmp_path, {"agent.toml": 'harness = "command"\ncommand = "python"'})
+    scout.change({"agent.toml": 'harness = "builtin"'})
+    found = bisect(version, FAIL)
+    assert found.first_bad is None and "sets a goal" in found.reason
+
+
 def test_what_a_batterys_trials_propose_waits_whatever_the_policy_and_repeats_are_one_proposal(scout, tmp_path):
     refined = Refined(by="agent", summary="Remember", edits=(FileEdit(path="memory/a.md", content="A fact.\n"),))
     finished(
