@@ -82,6 +82,7 @@ def runs_with_same_gates(rescore: Correction) -> dict[int, dict[str, batteries.T
     others = Trial.objects.filter(
         run__version__battery=rescore.run.version.battery_id,
         run__open_trials=0,
+        run__imported_from="",
         # A paired comparison or a bisection keeps the gates that it was decided by.
         run__pairing=None,
         run__probe=None,

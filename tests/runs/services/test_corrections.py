@@ -4,13 +4,15 @@ from runs.core.attempts import AttemptResult
 from runs.core.errors import BadInput, Refused
 from runs.core.gates import FileGate
 from runs.models import Attempt, Battery
+from runs.queries.exports import exported
 from runs.queries.reports import run_report
 from runs.services.attempts import finish_attempt, load_assignment
 from runs.services.corrections import override_trial
 from runs.services.launch import cancel_run
 from runs.services.reruns import Rerun, rerun_trials
 from runs.services.rescoring import apply_rescore, spread_rescore, try_rescore
-from tests.support.files import task
+from tests.support.files import task, write
+from tests.support.outside import imported
 from tests.support.records import claim_next, launch, live_worker
 from tests.support.scoring import (
     ERROR,
@@ -102,6 +104,14 @@ def test_a_rescore_spreads_only_to_runs_that_had_the_same_gates(tmp_path):
     spread_rescore(rescore=rescore(first, "a", FAIL), author="ada", why="Here too.")
     play()
     assert [fresh(run).passed for run in (first, same, different, elsewhere)] == [1, 1, 0, 0]
+
+
+def test_a_rescore_spreads_past_an_imported_run_that_has_the_same_gates(tmp_path):
+    first = finished(tmp_path / "battery", {"a": FAIL})
+    imported(write(tmp_path / "export", {"run.atif.json": "".join(exported(first, "atif"))}))
+    later = finished(tmp_path / "battery", {"a": FAIL})
+    spread = spread_rescore(rescore=rescore(first, "a", FAIL), author="ada", why="Here too.")
+    assert [each.run for each in spread] == [later]
 
 
 def test_the_stored_battery_follows_gates_mended_on_a_page_whatever_the_order_of_undoing(tmp_path):
