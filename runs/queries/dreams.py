@@ -144,7 +144,7 @@ def dream_briefing(dream: Dream, revision: Revision) -> str:
         "Proposals that wait": [
             f"- {p.summary}" for p in agent.proposals.filter(status="pending").order_by("-id")[:10]
         ],
-        "Proposals that were rejected": [f"- {each}" for each in rejections_of(agent.pk)],
+        "Proposals that were rejected": list(rejections_of(agent.pk)),
         "Your latest logs": [
             f"{m.id}:\n{shorten(m.text, 1000, LOG_CHARACTERS // 2)}" for m in stored if m.sort == "log"
         ][:2],

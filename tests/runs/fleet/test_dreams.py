@@ -6,7 +6,7 @@ from runs.core import events as ev
 from runs.core.memories import as_file
 from runs.models import Dream, Proposal
 from runs.queries.dreams import grading_of
-from runs.services.review import approve_proposal
+from runs.services.review import approve_proposal, reject_proposal
 from runs.services.sweeper import sweep
 from runs.services.undoing import revert_revision
 from tests.support.agents import files_in
@@ -29,6 +29,13 @@ def test_a_dream_is_given_the_last_ones_expectations_with_measured_figures(world
     last = world.wake(agent, "dream").end(ev.Graded(number=1, grade="met"))
     assert "Measured: failed cells per session went from 2 to 0.5." in last.prompt and "I added a check." in last.prompt
     assert last.work.expectations == 1 and [each.grade for each in grading_of(last.wake.dream)] == ["met"]
+
+
+def test_a_dream_is_told_what_was_rejected_and_why(world):
+    agent = world.agent()
+    world.wake(agent).end(writes("SOUL.md", "Be bold.\n", "Be bolder"))
+    reject_proposal(proposal=Proposal.objects.get(), author="ada", why="Too risky.")
+    assert "- Be bolder ['SOUL.md']. Reason: Too risky." in world.wake(agent, "dream").prompt.splitlines()
 
 
 def test_unused_memories_fade_and_can_be_brought_back(world):
