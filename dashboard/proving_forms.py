@@ -54,7 +54,8 @@ class ProofForm(_TrialsForm):
     rounds = forms.IntegerField(label="Rounds, at most", min_value=1, max_value=MAX_ROUNDS, initial=MAX_ROUNDS)
 
     def __init__(self, data: QueryDict | None, *, proposal: Proposal) -> None:
-        trials = [each.trial for each in evidence_of(proposal) if each.trial.gate_count]
+        # An imported trial's battery and model may not be here to be run.
+        trials = [e.trial for e in evidence_of(proposal) if e.trial.gate_count and not e.trial.run.imported_from]
         initial = {"battery": trials[0].run.title, "model": trials[0].run.model_name} if trials else {}
         failed = [t.task.key for t in trials if t.status == "fail" and t.run.title == initial["battery"]]
         initial["targets"] = ", ".join(dict.fromkeys(failed))

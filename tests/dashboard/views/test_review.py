@@ -5,13 +5,16 @@ from django.db import connection
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
+from runs.models import Trial
 from runs.queries.proposals import approval_of, preview
 from runs.services.bisections import start_bisection
+from runs.services.importing import Importer
 from runs.services.launch import Launch
 from runs.services.people import add_person, issue_api_token
 from runs.services.review import reject_proposal
 from tests.support.agents import SOUL, Scout, status_of
 from tests.support.files import write
+from tests.support.outside import harbor_trial, put
 from tests.support.scoring import FAIL, PASS, finished
 
 pytestmark = pytest.mark.django_db
@@ -143,3 +146,13 @@ def test_a_comparison_rolls_back_in_one_click(approver, scout, tmp_path):
     page = approver.get(f"/compare/?baseline={baseline.pk}&candidate={candidate.pk}").text
     approver.post(re.search('action="(/agents/.*?)"', page)[1], {"action": "rollback"})
     assert "Roll back to the baseline" in page and scout.files == {"SOUL.md": SOUL}
+
+
+def test_a_proposal_with_imported_evidence_is_offered_a_proof_on_a_battery_that_can_run(approver, scout, tmp_path):
+    tests = {"results": {"tests": [{"name": "check", "status": "failed"}]}}
+    job = put(tmp_path / "job", {"t/result.json": harbor_trial("t", {"reward": 0}), "t/verifier/ctrf.json": tests})
+    list(Importer(job, "ada").steps())
+    url = scout.propose(BOLD, trials=[Trial.objects.get()]).get_absolute_url()
+    run = finished(tmp_path / "b", {"a": FAIL}, agent="scout")
+    assert approver.get(f"{url}prove/").status_code == 200
+    assert f"{run.title} on {run.model_name}, aimed at all tasks" in approver.get(url).text
