@@ -31,7 +31,7 @@ function goTo(address) {
 
 // The server sent the form back, with errors or an estimate. It posts to the address that it came from.
 function showForm(page, address) {
-  if (new URL(address).pathname !== location.pathname) {
+  if (address.pathname !== location.pathname) {
     history.pushState(null, "", address);
     window.addEventListener("popstate", () => location.reload());
   }
@@ -62,7 +62,7 @@ async function send(form, submitter) {
     form.submit();
   } else {
     const page = [200, 400].includes(status) && parsed(body);
-    if (page && (status === 200 || page.querySelector("main form"))) showForm(page, response.url);
+    if (page && (status === 200 || page.querySelector("main form"))) showForm(page, new URL(response.headers.get("Content-Location") ?? "", response.url));
     else showFailure(form, status, body);
     return false;
   }

@@ -17,6 +17,7 @@ from django.template.loader import render_to_string
 from django.utils.http import url_has_allowed_host_and_scheme
 
 from dashboard.charts import Chart
+from dashboard.middleware import is_scripted_form
 from runs.core.errors import BadInput, Refused
 from runs.core.text import one_line, storable
 from runs.models import Person
@@ -76,12 +77,20 @@ def as_chart(chart: Chart) -> JsonResponse:
     return JsonResponse(asdict(chart))
 
 
+def refuse_in_place(request: HttpRequest, error: Exception) -> None:
+    """Raises if `static/forms.js` sent the form. The script then shows the cause, and leaves the page as it is."""
+    if is_scripted_form(request):
+        raise PermissionDenied(str(error)) from None
+
+
 @contextmanager
 def reporting(request: HttpRequest, typed: str = "") -> Iterator[None]:
-    """A refusal becomes a message on the next page, with what was typed, so that it is not lost."""
+    """A refusal becomes a message on the next page. What was typed stays in its field, or else is quoted there."""
     try:
         yield
     except (BadInput, Refused) as error:
+        if typed:
+            refuse_in_place(request, error)
         messages.warning(
             request, f"{error} You wrote: {typed[:MAX_ECHOED_CHARACTERS]}" if typed.strip() else str(error)
         )

@@ -11,7 +11,15 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from dashboard.forms import RerunForm
-from dashboard.views.common import cursor_of, nothing_new, number_parameter, operator, page_of, reporting
+from dashboard.views.common import (
+    cursor_of,
+    nothing_new,
+    number_parameter,
+    operator,
+    page_of,
+    refuse_in_place,
+    reporting,
+)
 from runs.core.errors import BadInput, Refused
 from runs.core.text import count
 from runs.formats.battery import read_battery
@@ -78,6 +86,7 @@ def correction(request: HttpRequest, pk: int) -> HttpResponse:
         try:
             return _apply(request, found)
         except (BadInput, Refused) as error:
+            refuse_in_place(request, error)
             problem = str(error)
     elif seen == found.run.change and found.state == Correction.State.TRYING:
         return nothing_new()

@@ -140,7 +140,7 @@ def tell(request: HttpRequest, pk: int) -> HttpResponse:
 def answer(request: HttpRequest, pk: int) -> HttpResponse:
     author, question = operator(request).name, get_object_or_404(Question, pk=pk)
     text = ". ".join(filter(None, (request.POST.get(name, "").strip() for name in ("option", "text"))))
-    with reporting(request, text):
+    with reporting(request, request.POST.get("text", "")):
         if "dismiss" in request.POST:
             questions.dismiss_question(question=question, author=author)
         else:

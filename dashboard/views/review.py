@@ -75,21 +75,7 @@ def proposal(request: HttpRequest, pk: int) -> HttpResponse:
             if context["cursor"] == cursor and context["is_live"]
             else render(request, "review/proofs.html", context)
         )
-    problem = try_to_scan(agent=found.agent) if found.status in Proposal.UNDECIDED else ""
-    found, evidence = _proposal(pk), evidence_of(found)
-    trials = [each.trial for each in evidence if each.trial.gate_count]
-    context = {
-        "problem": problem,
-        "layout": layout_of(found.agent),
-        "is_builtin": found.agent.head.snapshot.agent_settings.harness == "builtin",
-        "preview": preview(found),
-        "evidence": evidence,
-        "measured": recurrence_of(trials) if trials else [],
-        "approval": approval_of(found),
-        "decisions": audit_log().filter(proposal=found),
-        "policy": found.agent.head.snapshot.agent_settings.review.strictest(found.kinds),
-    }
-    return render(request, "review/proposal.html", context | _proofs(found))
+    return render(request, "review/proposal.html", _facts(found))
 
 
 @require_POST
@@ -97,18 +83,26 @@ def decide(request: HttpRequest, pk: int) -> HttpResponse:
     author, found = approver(request).name, _proposal(pk)
     action, why = request.POST.get("action"), request.POST.get("why", "")
     with reporting(request, typed=why):
-        if action == "approve":
-            approve_proposal(proposal=found, author=author, why=why, shown=request.POST.get("shown", ""))
-        elif action == "reject":
-            reject_proposal(proposal=found, author=author, why=why)
-        elif action == "revert":
-            revert_proposal(proposal=found, author=author, why=why)
+        try:
+            if action == "approve":
+                approve_proposal(proposal=found, author=author, why=why, shown=request.POST.get("shown", ""))
+            elif action == "reject":
+                reject_proposal(proposal=found, author=author, why=why)
+            elif action == "revert":
+                revert_proposal(proposal=found, author=author, why=why)
+        except Refused as error:
+            if not why or _proposal(pk).status not in Proposal.UNDECIDED:
+                raise
+            # The diff may have moved, and the old page could then never approve it.
+            page = render(request, "review/proposal.html", _facts(found) | {"refusal": error, "why": why}, status=400)
+            page["Content-Location"] = found.get_absolute_url()
+            return page
     return redirect(found)
 
 
 def edit(request: HttpRequest, pk: int) -> HttpResponse:
     author, found, problem = approver(request).name, _proposal(pk), ""
-    if found.origin and not found.proofs.exists():
+    if found.origin and ("revision" in request.POST or not found.proofs.exists()):
         return _settle(request, found, author)
     typed = {name.removeprefix("file:"): request.POST[name] for name in request.POST if name.startswith("file:")}
     texts, why = {path: str(text) for path, text in typed.items()}, request.POST.get("why", "")
@@ -128,7 +122,7 @@ def edit(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _settle(request: HttpRequest, found: Proposal, author: str) -> HttpResponse:
     """A suggestion's text can be settled again until a proof stands for it."""
-    if found.status not in Proposal.UNDECIDED:
+    if found.status not in Proposal.UNDECIDED and request.method != "POST":
         return redirect(found)
     problem, seen = try_to_scan(agent=found.agent), found.agent.head
     path = text_parameter(request, "path") or next(iter(found.paths), "")
@@ -174,6 +168,24 @@ def refine(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _proposal(pk: int) -> Proposal:
     return get_object_or_404(Proposal.objects.select_related("agent", "base", "candidate"), pk=pk)
+
+
+def _facts(found: Proposal) -> dict[str, Any]:
+    problem = try_to_scan(agent=found.agent) if found.status in Proposal.UNDECIDED else ""
+    found, evidence = _proposal(found.pk), evidence_of(found)
+    trials = [each.trial for each in evidence if each.trial.gate_count]
+    context = {
+        "problem": problem,
+        "layout": layout_of(found.agent),
+        "is_builtin": found.agent.head.snapshot.agent_settings.harness == "builtin",
+        "preview": preview(found),
+        "evidence": evidence,
+        "measured": recurrence_of(trials) if trials else [],
+        "approval": approval_of(found),
+        "decisions": audit_log().filter(proposal=found),
+        "policy": found.agent.head.snapshot.agent_settings.review.strictest(found.kinds),
+    }
+    return context | _proofs(found)
 
 
 def _proofs(found: Proposal) -> dict[str, Any]:
