@@ -125,9 +125,10 @@ def test_a_refused_restore_changes_nothing(tmp_path, path, start_afresh, monkeyp
         restore_backup(path=path)
     assert all_rows() == rows
     start_afresh()
-    flipped = [whole[:at] + bytes([whole[at] ^ 16]) + whole[at + 1 :] for at in (40, len(whole) // 2, len(whole) - 6)]
+    # One changed bit may only point to another copy of the same bytes, which is no damage.
+    spoiled = [whole[:at] + b"oops" + whole[at + 4 :] for at in (40, len(whole) // 2, len(whole) - 8)]
     no_end = gzip.compress(gzip.decompress(whole).partition(b"end.json")[0])
-    for content in (b"", b"hello", gzip.compress(b"hello"), whole[: len(whole) // 2], whole[:-1], no_end, *flipped):
+    for content in (b"", b"hello", gzip.compress(b"hello"), whole[: len(whole) // 2], whole[:-1], no_end, *spoiled):
         bad.write_bytes(content)
         with pytest.raises(BadInput, match="damaged"):
             restore_backup(path=bad)
