@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from django.apps.registry import Apps
-from django.db import connection, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
 from runs.core.text import storable
+from runs.models.statements import insert
 
 APP = "runs"
 PIECE_BYTES, ROWS_AT_ONCE = 2**20, 100
@@ -36,11 +37,9 @@ def pieces_of(table: Table) -> Iterator[list[bytes]]:
 def load_piece(table: Table, piece: IO[bytes]) -> None:
     """With plain inserts, since saving a model would stamp it with the present time."""
     by_name = {field.attname: field for field in table._meta.concrete_fields}
-    fields, quote = [by_name[name] for name in json.loads(piece.readline())], connection.ops.quote_name
-    columns, places = ", ".join(quote(str(field.column)) for field in fields), ", ".join(["%s"] * len(fields))
-    with connection.cursor() as cursor:
-        rows = [[_prepared(*pair, cursor.db) for pair in zip(fields, _row(line), strict=True)] for line in piece]
-        cursor.executemany(f"INSERT INTO {quote(table._meta.db_table)} ({columns}) VALUES ({places})", rows)
+    fields, database = [by_name[name] for name in json.loads(piece.readline())], connections[DEFAULT_DB_ALIAS]
+    rows = [[_prepared(*pair, database) for pair in zip(fields, _row(line), strict=True)] for line in piece]
+    insert(table, [str(field.column) for field in fields], rows)
 
 
 def _line(values: Iterable[Any]) -> bytes:
