@@ -28,6 +28,8 @@ class Run(Metered):
         FINISHED = "finished"
         CANCELLED = "cancelled"
 
+    OPEN = (Status.QUEUED, Status.RUNNING)
+
     version = models.ForeignKey(BatteryVersion, models.PROTECT, related_name="runs")
     revision = models.ForeignKey(Revision, models.PROTECT, related_name="runs")
     model_name = models.TextField()
@@ -109,7 +111,7 @@ class Run(Metered):
 
     @property
     def is_open(self) -> bool:
-        return self.status in (self.Status.QUEUED, self.Status.RUNNING)
+        return self.status in self.OPEN
 
     @property
     def scored(self) -> int:

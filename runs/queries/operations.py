@@ -56,7 +56,7 @@ def queue() -> Queue:
     ready = Attempt.objects.filter(state=Attempt.State.QUEUED).aggregate(
         all=Count("id"), of_trials=Count("id", Q(rescore=None)), oldest=Min("created_at")
     )
-    going = Run.objects.filter(status__in=(Run.Status.QUEUED, Run.Status.RUNNING))
+    going = Run.objects.filter(status__in=Run.OPEN)
     waiting = Trial.objects.filter(run__in=going, status=Trial.Status.QUEUED).count()
     return Queue(ready["all"], ready["oldest"], max(0, waiting - ready["of_trials"]))
 

@@ -41,7 +41,7 @@ def listed_runs(search: str = "", status: str = "", battery: str = "", sort: str
 
 
 def open_runs() -> QuerySet[Run]:
-    return listed_runs().filter(status__in=[Run.Status.QUEUED, Run.Status.RUNNING])
+    return listed_runs().filter(status__in=Run.OPEN)
 
 
 def failing_now(looked_at: int = 50) -> list[Run]:

@@ -13,10 +13,9 @@ from runs.core import events
 from runs.core.attempts import Assignment, AttemptResult, Claim
 from runs.core.delegation import Delegation
 from runs.core.limits import Limits
-from runs.core.trees import read_tree
-from runs.formats.agent_folder import load_state
 from runs.models import Attempt, GateResult, Run, Trial, Worker
 from runs.models.statements import prepared, save
+from runs.queries.agents import state_of
 from runs.queries.directives import directives_for, with_directives
 from runs.queries.dreams import expectations_to_grade
 from runs.queries.proposals import rejections_of
@@ -27,7 +26,6 @@ from runs.services.follow_up import follow_up
 from runs.services.pairing import advance_pairing
 from runs.services.recording import append
 from runs.services.rescoring import conclude_grading, load_regrading
-from runs.services.storage import FileStore
 
 LEASE = timedelta(seconds=15)
 MAX_ATTEMPTS = 3
@@ -71,9 +69,8 @@ def _queued(attempt: int) -> QuerySet[Attempt, tuple[int, int, int, int | None]]
 
 def load_assignment(*, claim: Claim) -> Assignment:
     related = ("trial__task", "trial__run", "trial__revision__snapshot", "trial__revision__agent", "trial__rerun")
-    attempt, store = Attempt.objects.select_related(*related).get(pk=claim.attempt_id), FileStore()
-    trial, snapshot = attempt.trial, attempt.trial.revision.snapshot
-    state = load_state(store, read_tree(store, snapshot.digest), snapshot.agent_settings)
+    attempt = Attempt.objects.select_related(*related).get(pk=claim.attempt_id)
+    trial, state = attempt.trial, state_of(attempt.trial.revision.snapshot)
     # A rerun may be of another agent, or of a later snapshot.
     directives = trial.run.directives if trial.revision_id == trial.run.revision_id else directives_for(trial.revision)
     return Assignment(

@@ -10,8 +10,10 @@ from runs.models import Battery, BatteryVersion, Run, Task
 from runs.services.storage import FileStore
 
 
-def store_battery(*, source: BatterySource) -> BatteryVersion:
+def store_battery(*, source: BatterySource | BatteryVersion) -> BatteryVersion:
     """Storing the same content again gives the same version."""
+    if isinstance(source, BatteryVersion):
+        return source
     source.files.commit(FileStore())
     return _store_version(source.battery, storable(str(source.path)))
 

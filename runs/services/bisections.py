@@ -22,7 +22,7 @@ def start_bisection(
     """`launch` names the agent and one task. The search starts where the task last passed every time, or at `good`."""
     (spec,), head = chosen_tasks(battery.definitions, launch), scan_agent(name=launch.agent)
     setup_for(head, launch)
-    version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
+    version = store_battery(source=battery)
     history = head.agent.revisions.select_related("snapshot", "before").order_by("id")
     for start in (good.pk,) if good else (_last_passed(head, version, spec.id), 0):
         first, *later = history.filter(pk__gte=start)

@@ -77,7 +77,7 @@ def launch_runs(*, battery: BatterySource | BatteryVersion, launches: Sequence[L
     ]
     for keys, setup, _ in plans:
         check_tasks(setup.revision, (task for task in definitions if task.id in keys))
-    version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
+    version = store_battery(source=battery)
     tasks = list(version.tasks.all())
     return [
         start_run(version, [task for task in tasks if task.key in keys], setup, launch) for keys, setup, launch in plans

@@ -46,7 +46,7 @@ def pair_agents(*, baseline: str, candidate: str, battery: BatterySource | Batte
         raise BadInput(f'That is the agent "{baseline}" on both sides. Link the other folder under another --name.')
     chosen_tasks(battery.definitions, launch)
     setups = [choose_setup(replace(launch, agent=name)) for name in (baseline, candidate)]
-    version = battery if isinstance(battery, BatteryVersion) else store_battery(source=battery)
+    version = store_battery(source=battery)
     tasks = list(version.tasks.all())
     with transaction.atomic():
         pairing = pair([create_run(version, tasks, setup, launch) for setup in setups], launch.trials)

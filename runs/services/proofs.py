@@ -17,7 +17,7 @@ from runs.services.batteries import store_battery
 from runs.services.launch import Launch, chosen_tasks, create_run, setup_for
 from runs.services.pairing import advance_pairing, pair
 from runs.services.proposals import flag_for_battery
-from runs.services.review import require_settled
+from runs.services.review import require_no_proof_going, require_settled
 from runs.services.revisions import draft, locked
 from runs.services.storage import FileStore
 
@@ -47,10 +47,9 @@ def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
     base, edits = tree_of(head.snapshot_id), rebased(proposal, head).edits
     layout_of(proposal.agent).check(FileStore(), base, edits)
     setup_for(head, launch)
-    version = plan.battery if isinstance(plan.battery, BatteryVersion) else store_battery(source=plan.battery)
+    version = store_battery(source=plan.battery)
     with locked(proposal.agent_id):
-        if proposal.proofs.filter(pairing__state="running").exists():
-            raise Refused(f"A proof of proposal {proposal.pk} is going on. Wait for it, or cancel it.")
+        require_no_proof_going(proposal)
         candidate = draft(
             proposal.agent, edited(FileStore(), base, edits), launch.started_by, f"With proposal {proposal.pk}"
         )

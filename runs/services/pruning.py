@@ -63,7 +63,7 @@ def _unused_since() -> datetime:
 def _old(before: datetime) -> QuerySet[Attempt]:
     """Not of a run that is going, being rescored or about to hand its workspace to its agent."""
     is_busy = (
-        Q(trial__run__status__in=(Run.Status.QUEUED, Run.Status.RUNNING))
+        Q(trial__run__status__in=Run.OPEN)
         | Q(trial__run__in=Attempt.objects.filter(state__in=Attempt.OPEN).values("trial__run"))
         | Q(trial__run__wake__state=Wake.State.RUNNING)
     )

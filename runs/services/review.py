@@ -49,8 +49,7 @@ def settle_proposal(*, proposal: Proposal, path: str, text: str, author: str, se
         _require_undecided(proposal)
         if not proposal.origin:
             raise Refused(f"Proposal {proposal.pk} is an exact edit already. To change it, edit it on its page.")
-        if proposal.proofs.filter(pairing__state="running").exists():
-            raise Refused(f"A proof of proposal {proposal.pk} is going on. Wait for it, or cancel it.")
+        require_no_proof_going(proposal)
         if not path:
             raise BadInput(f"Proposal {proposal.pk} names none of the agent's files. Say which to change, with --path.")
         base = tree_of((seen or head).snapshot_id)
@@ -74,6 +73,11 @@ def require_settled(proposal: Proposal) -> None:
             f"Proposal {proposal.pk} is only a suggestion so far. Settle its text first, "
             f"on its page or with `tackroom settle {proposal.pk} --text FILE`."
         )
+
+
+def require_no_proof_going(proposal: Proposal) -> None:
+    if proposal.proofs.filter(pairing__state="running").exists():
+        raise Refused(f"A proof of proposal {proposal.pk} is going on. Wait for it, or cancel it.")
 
 
 def checked_edits(agent: Agent, tree: Tree, edits: Edits) -> Edits:
