@@ -57,8 +57,10 @@ def _days(value: Any) -> Any:
     typed = _RANGE.sub("-", " ".join(map(str, [value] if isinstance(value, str) else value)).lower())
     chosen: set[int] = set()
     for word in re.findall(r"[^\s,;]+", typed):
-        first, last = (_weekday(name) for name in (_DAY_GROUPS.get(word, word).split("-") * 2)[:2])
-        chosen |= {(first + offset) % 7 for offset in range((last - first) % 7 + 1)}
+        named = [_weekday(name) for name in _DAY_GROUPS.get(word, word).split("-")]
+        # Two days are a span, and "mon-wed-fri" is a list.
+        span = ((named[0] + offset) % 7 for offset in range((named[-1] - named[0]) % 7 + 1))
+        chosen.update(span if len(named) == 2 else named)
     if not chosen:
         raise ValueError("names no day. Leave it out for every day")
     return tuple(WEEKDAYS[day][:3] for day in sorted(chosen))

@@ -62,6 +62,7 @@ def test_a_night_in_shanghai_belongs_to_the_day_that_it_starts_on():
         ("3d", "Wed", ["Wed"] * 4),
         ("7d", "mon-fri", ["Mon"] * 4),
         ("2d", "mon-fri", ["Mon", "Wed", "Fri"] * 4),
+        ("1d", "mon-wed-fri", ["Mon", "Wed", "Fri"] * 4),
         ("4d", "daily", ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
     ],
 )
