@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -87,10 +88,15 @@ class _Reader:
         self.faults: list[str] = []
         self.folders: dict[tuple[Path, bool], str] = {}
         self.withheld = {file.resolve()}
+        # The same, under each folder that holds them, so that a fixture is checked only against its own.
+        self.withheld_in = defaultdict[Path, list[Path]](list)
 
     def read(self) -> Battery:
         paths = [self._paths(entry) for entry in self.written.task]
         self.withheld |= {found[key] for found in paths for key in ("hidden", "solution") if key in found}
+        for path in self.withheld:
+            for folder in path.parents:
+                self.withheld_in[folder].append(path)
         tasks = [self._task(entry, found) for entry, found in zip(self.written.task, paths, strict=True)]
         if self.faults:
             raise problems(self.file, self.faults)
@@ -160,7 +166,8 @@ class _Reader:
         if not path.is_dir():
             raise ValueError(f'"{path.name}" is not a folder. Put the file in a folder and name that')
         if (path, is_fixture) not in self.folders:
-            tree = read_fixture(path, self.staging, self.withheld) if is_fixture else read_overlay(path, self.staging)
+            withheld = self.withheld_in[path]
+            tree = read_fixture(path, self.staging, withheld) if is_fixture else read_overlay(path, self.staging)
             self.folders[path, is_fixture] = put_tree(self.staging, tree)
         return self.folders[path, is_fixture]
 

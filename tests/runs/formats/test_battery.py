@@ -1,5 +1,7 @@
 import subprocess
 import unicodedata
+from pathlib import PurePath
+from unittest.mock import patch
 
 import pytest
 
@@ -144,6 +146,17 @@ def test_a_fixture_brings_no_secrets_hidden_files_or_solutions(tmp_path):
     kept = [".env.example", ".gitignore", "src/app.py"]
     source = read(tmp_path, {"battery.toml": text} | dict.fromkeys(left_out + kept, "x"))
     assert sorted(read_tree(source.files, source.battery.tasks[0].fixture)) == sorted([*kept, "src"])
+
+
+def test_a_fixture_is_not_compared_with_every_other_tasks_hidden_files(tmp_path):
+    def comparisons(tasks):
+        text = "".join(task(f"t{n}", keys=f'fixture = "{n}/f"\nhidden = "{n}/h"') for n in range(tasks))
+        files = {f"{n}/{name}/a": "" for n in range(tasks) for name in "fh"}
+        with patch.object(PurePath, "is_relative_to", autospec=True, side_effect=PurePath.is_relative_to) as compared:
+            read(tmp_path / str(tasks), {"battery.toml": text} | files)
+        return compared.call_count
+
+    assert comparisons(40) <= 2 * comparisons(20)
 
 
 def test_a_fixture_keeps_its_own_repository_links_and_programs(tmp_path):
