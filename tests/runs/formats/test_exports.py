@@ -13,6 +13,7 @@ from runs.formats.gates import gates_as_toml, read_gates
 from runs.queries.reports import run_report
 from runs.services.comments import add_comment
 from runs.services.launch import cancel_run
+from tests.support.outside import imported, prime_folder, put
 from tests.support.records import launch
 from tests.support.scoring import ERROR, FAIL, PASS, current, finished, override, rerun, rescore
 
@@ -38,6 +39,11 @@ def test_the_report_tells_eleven_raw_fourteen_rescored_and_fifteen_with_the_reru
         "- **Flag.** On p, by bo: A real failure.",
     ):
         assert part in text
+
+
+def test_the_report_on_an_imported_run_claims_no_set_up_that_we_do_not_know(tmp_path):
+    text = as_markdown(imported(put(tmp_path, prime_folder()))[0])
+    assert "| Sandbox | unknown |" in text and "| Model settings | unknown |" in text
 
 
 def test_what_people_and_agents_wrote_stays_text_in_the_report(tmp_path):
