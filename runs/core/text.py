@@ -32,14 +32,16 @@ def last_line(text: str) -> str:
     return one_line(text.rstrip().rpartition("\n")[2])
 
 
-def shorten(text: str, head: int, tail: int) -> str:
+def shorten(text: str, head: int, tail: int, already_cut: int = 0) -> str:
+    """`already_cut` is how many characters the caller has taken out of its middle."""
     if len(text) <= head + tail:
         return text
-    return f"{text[:head]}\n[… {len(text) - head - tail:,} characters left out …]\n{text[-tail:]}"
+    return f"{text[:head]}\n[… {len(text) + already_cut - head - tail:,} characters left out …]\n{text[-tail:]}"
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
+    """The longest go first, or a secret inside another would leave the rest of that one showing."""
+    for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
 

@@ -1,21 +1,23 @@
 """ATIF files that stand alone, outside any Harbor job."""
 
 import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 from runs.core import events as ev
 from runs.core.imports import RunFacts, TrialDetails, TrialFacts, best_usage, in_order, lone_session, recount
 from runs.formats.atif import own
-from runs.formats.atif.reading import Trajectories
+from runs.formats.atif.reading import Trajectories, referred_file
 from runs.formats.imports.folder import Folder, Item
 from runs.formats.imports.secrets import secrets_in, shown_settings
 from runs.formats.loose import NO_TIME, Loose
 
 _SIGN = re.compile(r'"schema_version"\s*:\s*"ATIF|"step_id"\s*:', re.IGNORECASE)
-_REFERENCE = re.compile(r'"(?:trajectory_path|continued_trajectory_ref)"\s*:\s*"(?:[^"]*[/\\])?([^"/\\]+)"')
+_JSON_STRING = r'"(?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"'
+_REFERENCE = re.compile(rf'"(?:trajectory_path|continued_trajectory_ref)"\s*:\s*({_JSON_STRING})')
 
 
 def is_trajectory(folder: Folder, path: Path) -> bool:
@@ -24,23 +26,37 @@ def is_trajectory(folder: Folder, path: Path) -> bool:
 
 def items(folder: Folder, paths: list[Path]) -> Iterator[Item]:
     """A file that another refers to is a part of that one."""
-    parts = {path: {path.parent / name for name in _REFERENCE.findall(folder.text(path))} - {path} for path in paths}
-    referred = {part.name for each in parts.values() for part in each}
-    taken = {
-        path
-        for path in paths
-        if path.name in referred
-        and any(other.parent in path.parents and path.name in {p.name for p in each} for other, each in parts.items())
-    }
-    for path in [path for path in paths if path not in taken] or paths[:1]:
-        yield Item(folder.signature([path, *sorted(parts[path]), *sorted(taken)]), partial(_read, folder, path))
+    parts = {path.resolve(): _parts_of(folder, path) for path in paths}
+    taken = {part for each in parts.values() for part in each}
+    for path in [path for path in paths if path.resolve() not in taken] or paths[:1]:
+        yield Item(folder.signature(_with_parts(path.resolve(), parts)), partial(_read, folder, path))
+
+
+def _parts_of(folder: Folder, path: Path) -> set[Path]:
+    """Found in its text, which is much quicker than parsing it."""
+    references = (json.loads(quoted, strict=False) for quoted in _REFERENCE.findall(folder.text(path)))
+    found = (referred_file(folder, path, reference, path.parent.resolve()) for reference in references)
+    return {part.resolve() for part in found if part} - {path.resolve()}
+
+
+def _with_parts(path: Path, parts: Mapping[Path, set[Path]]) -> list[Path]:
+    """At every depth."""
+    found, pending = {path}, [path]
+    while pending:
+        new = parts.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return sorted(found)
 
 
 def _read(folder: Folder, path: Path) -> Iterator[RunFacts | TrialFacts]:
     root = folder.json(path)
-    if secrets := secrets_in(root["agent"]["extra"]):
-        folder.secrets = secrets
-        root, folder.secrets = folder.json(path), set()
+    secrets = secrets_in(root["agent"]["extra"])
+    with folder.masking(secrets):
+        yield from _facts(folder, path, folder.json(path) if secrets else root)
+
+
+def _facts(folder: Folder, path: Path, root: Loose) -> Iterator[RunFacts | TrialFacts]:
     if not list(root["steps"]):
         folder.skip(path, "It has no steps." if root else "It is not whole JSON.")
         return

@@ -45,6 +45,13 @@ def tool_calls(step: Loose) -> tuple[ev.ToolCall, ...]:
     )
 
 
+def referred_file(folder: Folder, referrer: Path, reference: str, within: Path) -> Path | None:
+    """A stored path may be absolute, from before the folder was moved. Then its last part is tried."""
+    named = PurePosixPath(reference.replace("\\", "/"))
+    tried = () if "://" in reference else (referrer.parent / named, referrer.parent / named.name)
+    return next((path for path in tried if folder.holds(path) and path.resolve().is_relative_to(within)), None)
+
+
 @dataclass
 class _Session:
     key: str
@@ -172,16 +179,13 @@ class Trajectories:
         yield ev.Timed(child.at, key, ev.SessionEnded(outcome="finished"))
 
     def _follow(self, session: _Session, reference: str) -> tuple[Path, Loose] | None:
-        """A stored path may be absolute, from before the folder was moved. Then its last part is tried."""
         if not reference:
             return None
-        named = PurePosixPath(reference.replace("\\", "/"))
-        for path in () if "://" in reference else (session.path.parent / named, session.path.parent / named.name):
-            if self.folder.holds(path) and path.resolve().is_relative_to(self.within):
-                if path.resolve() in self._visited:
-                    return None
-                self._visited.add(path.resolve())
-                return path, self.folder.json(path)
+        if path := referred_file(self.folder, session.path, reference, self.within):
+            if path.resolve() in self._visited:
+                return None
+            self._visited.add(path.resolve())
+            return path, self.folder.json(path)
         self.folder.skip(session.path, f'It refers to "{one_line(reference, 120)}", which is not in its folder.')
         self._is_incomplete = True
         return None

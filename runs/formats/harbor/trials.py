@@ -37,11 +37,8 @@ def trial_key(result: Loose, trial: Path) -> str:
 
 
 def read_trial(folder: Folder, trial: Path, result: Loose, run: str, secrets: frozenset[str]) -> TrialFacts:
-    folder.secrets = secrets_in(result["config"]) | secrets
-    try:
+    with folder.masking(secrets_in(result["config"]) | secrets):
         return _read(folder, trial, result, run)
-    finally:
-        folder.secrets = set()
 
 
 def _read(folder: Folder, trial: Path, result: Loose, run: str) -> TrialFacts:

@@ -1,7 +1,7 @@
 """The folder that is being imported. Every file is read through this, so no path in one can lead out of it."""
 
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,10 +33,18 @@ class Item:
 class Folder:
     def __init__(self, root: Path) -> None:
         self.root = root.resolve()
-        # Values that are masked in whatever is read.
-        self.secrets: set[str] = set()
+        self.secrets: Collection[str] = ()
         self._skipped: list[Skipped] = []
         self._entries = 0
+
+    @contextmanager
+    def masking(self, secrets: Collection[str]) -> Iterator[None]:
+        """These values are masked in whatever is read meanwhile."""
+        self.secrets = secrets
+        try:
+            yield
+        finally:
+            self.secrets = ()
 
     def name_of(self, path: Path) -> str:
         return shown_path(os.path.relpath(path, self.root).replace(os.sep, "/"))
@@ -84,10 +92,14 @@ class Folder:
             return without_secrets(file.read(limit), self.secrets) if file else ""
 
     def log(self, path: Path) -> str:
-        """Its start and end."""
+        """Its start and end. Much more of both is masked than is kept, so that no cut halves a secret."""
+        room, end, cut = 32 * LOG_CHARACTERS, "", 0
         with self._open(path, is_whole=False) as file:
-            text = file.read(64 * LOG_CHARACTERS) if file else ""
-        return shorten(without_secrets(text, self.secrets, guess=True), LOG_CHARACTERS // 4, LOG_CHARACTERS * 3 // 4)
+            start = file.read(room) if file else ""
+            while file and (more := file.read(room)):
+                end, cut = (end + more)[-room:], cut + max(0, len(end) + len(more) - room)
+        text = without_secrets(start + end, self.secrets, guess=True)
+        return shorten(text, LOG_CHARACTERS // 4, LOG_CHARACTERS * 3 // 4, cut)
 
     def json(self, path: Path) -> Loose:
         text = self.text(path)
