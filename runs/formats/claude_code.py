@@ -40,11 +40,10 @@ class Reading:
 
 def items(folder: Folder, paths: list[Path], alone: bool) -> Iterator[Item]:
     """For a file named `alone`, children are looked for where Claude Code puts them."""
-    if alone and paths and _owner(folder, paths[0]):
+    if alone and paths and (owner := _owner(folder, paths[0])):
         here = paths[0].parent
         places = (here, here / "subagents", here / paths[0].stem / "subagents")
         beside = [path for place in places for path in folder.children(place) if path.match("agent-*.jsonl")]
-        owner = _owner(folder, paths[0])
         paths = [paths[0], *(path for path in beside if path != paths[0] and _owner(folder, path) == owner)]
     for logs in find_sessions(folder, paths):
         yield Item(folder.signature(logs.main + logs.children), partial(_read, folder, logs))

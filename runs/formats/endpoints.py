@@ -89,9 +89,10 @@ def choose_model(selector: str, endpoints: Mapping[str, Endpoint]) -> ModelChoic
         "url": endpoint.url,
         "api": endpoint.api,
         "price": entry.price,
+        "max_in_flight": endpoint.max_in_flight,
+        "settings": ModelSettings().under(entry),
     }
-    choice |= {"max_in_flight": endpoint.max_in_flight}
-    return with_defaults(validate(ModelChoice, {**choice, "settings": ModelSettings().under(entry)}, "The model"))
+    return with_defaults(validate(ModelChoice, choice, "The model"))
 
 
 def _ollama_url(host: str) -> str:

@@ -9,6 +9,7 @@ from runs.formats.atif import files as atif
 from runs.formats.harbor import jobs
 from runs.formats.imports.folder import Folder, Item
 from runs.formats.pi import sessions
+from runs.formats.pi.trees import ARTIFACTS
 
 KNOWN = (
     "a Harbor job or trial, a Prime Agent, pi or Claude Code session or its folder, an ATIF file, "
@@ -28,7 +29,7 @@ class _Found:
 def folder_for(path: Path) -> Folder:
     """Prime Agent keeps children beside its sessions folder, so that folder's parent is opened for them."""
     folder = path if path.is_dir() else path.parent
-    has_children_beside = folder.name == "sessions" and (folder.parent / sessions.ARTIFACTS).is_dir()
+    has_children_beside = folder.name == "sessions" and (folder.parent / ARTIFACTS).is_dir()
     return Folder(folder.parent if has_children_beside else folder)
 
 

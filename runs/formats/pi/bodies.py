@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from typing import get_args
 
 from runs.core import events as ev
 from runs.core.usage import Tally, one_call
@@ -10,7 +11,6 @@ from runs.formats.prime_state import entry_edit
 
 _GATE_FAILED = re.compile(r"Autonomous quality gate failed \(attempt [^)]*\): `(.*)` ")
 _CELL_STATUSES = {"ok": "ok", "error": "error", "aborted": "interrupted"}
-_GOAL_STATUSES = ("active", "paused", "budget_limited", "complete")
 
 
 def usage_of(usage: Loose) -> Tally:
@@ -84,7 +84,7 @@ def refinement(record: Loose) -> ev.Refined | ev.RefineRefused:
 
 
 def goal(state: Loose) -> Iterator[ev.GoalChanged]:
-    if state["status"].text in _GOAL_STATUSES:
+    if state["status"].text in get_args(ev.GoalStatus):
         facts = {"token_budget": state["tokenBudget"].count, "tokens_used": state["tokensUsed"].count or 0}
         yield ev.GoalChanged.model_validate(
             {"status": state["status"].text, "objective": state["objective"].text} | facts

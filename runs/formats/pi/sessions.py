@@ -13,7 +13,6 @@ from runs.formats.imports.folder import Folder, Item
 from runs.formats.loose import Loose
 from runs.formats.pi.trees import SessionFile, history_events, tree_events
 
-ARTIFACTS = "session-artifacts"
 _STREAM_TYPES = {"agent_start", "turn_start", "message_start", "message_end", "session_action_update"}
 
 
@@ -45,8 +44,7 @@ def find_trees(folder: Folder, paths: Iterable[Path]) -> list[SessionFile]:
             seen.add(source)
             _add(folder, source, index)
             unchecked += index.by_name[source.name]
-        artifacts = file.path.parent.parent / ARTIFACTS / file.id if file.id.replace("-", "").isalnum() else None
-        for path in folder.files(artifacts) if artifacts and folder.holds(artifacts) else ():
+        for path in folder.files(file.artifacts) if file.artifacts else ():
             if path.suffix == ".jsonl" and path not in seen:
                 _add(folder, path, index)
     above = {file: _above(file, index) for file in index.by_id.values()}

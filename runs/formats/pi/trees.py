@@ -17,6 +17,7 @@ from runs.formats.loose import NO_TIME, Loose, is_recent
 from runs.formats.pi import bodies
 from runs.formats.pi.transcript import Transcript
 
+ARTIFACTS = "session-artifacts"
 # By default Prime Agent reviews a root session this often, with a call that it does not record.
 REVIEW_TURNS = 25
 _TOKENS = ("input", "output", "cacheRead", "cacheWrite")
@@ -42,6 +43,11 @@ class SessionFile:
     @property
     def is_prime(self) -> bool:
         return self.header["rlmDepth"].count is not None
+
+    @property
+    def artifacts(self) -> Path | None:
+        """Where Prime Agent would keep its children. None if its id is no safe name for a folder."""
+        return self.path.parent.parent / ARTIFACTS / self.id if self.id.replace("-", "").isalnum() else None
 
     def with_forks(self) -> list["SessionFile"]:
         return [self, *(each for fork in self.forks for each in fork.with_forks())]
@@ -128,7 +134,7 @@ def _own_lines(folder: Folder, file: SessionFile) -> Iterator[Loose]:
     for each in file.with_forks():
         lines = [line for line in folder.lines(each.path, mixed=each.is_stream) if line["type"].text != "session"]
         if each.is_stream:
-            lines = list(stream_lines(lines))
+            lines = list(_stream_lines(lines))
         _take_out_children(lines)
         if each is not file:
             yield Loose({"type": "fork", "timestamp": each.header["timestamp"].value})
@@ -139,7 +145,7 @@ def _own_lines(folder: Folder, file: SessionFile) -> Iterator[Loose]:
                 yield line
 
 
-def stream_lines(stream: Sequence[Loose]) -> Iterator[Loose]:
+def _stream_lines(stream: Sequence[Loose]) -> Iterator[Loose]:
     """A stream repeats each message as it grows, and again at the end of the turn."""
     for message in (line["message"] for line in stream if line["type"].text == "message_end"):
         kind = {"type": "custom_message", **message.value} if message["role"].text == "custom" else {"type": "message"}
@@ -174,11 +180,7 @@ def _take_out_children(lines: Sequence[Loose]) -> None:
 def _registered_children(folder: Folder, file: SessionFile) -> dict[str, Loose]:
     """What Prime Agent noted of each child, by the name of its folder."""
     places = [file.path.parent] if file.depth else []
-    places += [
-        each.path.parent.parent / "session-artifacts" / each.id
-        for each in file.with_forks()
-        if each.id.replace("-", "").isalnum()
-    ]
+    places += filter(None, (each.artifacts for each in file.with_forks()))
     rows = [row for place in places for row in folder.lines(place / "rlm-subagents.jsonl")]
     rows = [row for row in rows if row["parentSessionId"].text in {each.id for each in file.with_forks()}]
     rows += [
