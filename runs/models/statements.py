@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import chain
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, TypeVarTuple, cast
 
 from django.db import DEFAULT_DB_ALIAS, connection, connections
 from django.db.models import Field, Model, QuerySet
@@ -15,12 +15,15 @@ from django.db.models import Field, Model, QuerySet
 # Numbers from here up stand for a query's arguments while it is built.
 _STAND_IN = 2_000_000_000
 _MAX_PARAMETERS = 999
-Numbers = ParamSpec("Numbers")
+Numbers = TypeVarTuple("Numbers")
 Row = TypeVar("Row")
 
 
-def prepared(build: Callable[Numbers, "QuerySet[Any, Row]"]) -> Callable[Numbers, list[Row]]:
-    """For a `values_list`, or whole rows of one model. Its arguments are integers that it compares with columns."""
+def prepared(build: Callable[[*Numbers], "QuerySet[Any, Row]"]) -> Callable[[*Numbers], list[Row]]:
+    """For a `values_list`, or whole rows of one model.
+
+    `build` runs once, so it must not read the clock. Its arguments are integers, which it only compares with columns.
+    """
 
     @cache
     def built() -> tuple[Any, str, Sequence[Any], Any]:
@@ -29,7 +32,7 @@ def prepared(build: Callable[Numbers, "QuerySet[Any, Row]"]) -> Callable[Numbers
         sql, parameters = compiler.as_sql()
         return compiler, sql, parameters, compiler.get_converters([column for column, *_ in compiler.select])
 
-    def run(*numbers: Numbers.args, **_: Numbers.kwargs) -> list[Any]:
+    def run(*numbers: *Numbers) -> list[Any]:
         (compiler, sql, parameters, converters), given = built(), dict[Any, Any](enumerate(numbers, _STAND_IN))
         with connection.cursor() as cursor:
             cursor.execute(sql, [given.get(value, value) for value in parameters])
@@ -53,11 +56,9 @@ def insert(model: type[Model], columns: Sequence[str], rows: Sequence[Sequence[A
 
 
 def save(row: Model, names: Sequence[str]) -> None:
-    """The same as `row.save(update_fields=names)`, for plain values."""
-    database, fields = (
-        connections[DEFAULT_DB_ALIAS],
-        [cast("Field[Any, Any]", row._meta.get_field(name)) for name in names],
-    )
+    """Write one or more fields, which hold plain values, of a row that is known to exist."""
+    database = connections[DEFAULT_DB_ALIAS]
+    fields = [cast("Field[Any, Any]", row._meta.get_field(name)) for name in names]
     settings = ", ".join(f"{database.ops.quote_name(str(field.column))} = %s" for field in fields)
     values = [field.get_db_prep_save(getattr(row, field.attname), database) for field in fields]
     with database.cursor() as cursor:

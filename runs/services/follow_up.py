@@ -1,5 +1,7 @@
 """What follows once trials or sessions have recorded something. Any process may call it at any time."""
 
+from contextlib import ExitStack
+
 from runs.services.bisections import advance_bisections
 from runs.services.fleet.dreams import advance_dream_proofs
 from runs.services.fleet.settling import settle_wakes
@@ -8,12 +10,19 @@ from runs.services.review import apply_policies
 from runs.services.revisions import finish_writes
 from runs.services.suggestions import collect_suggestions
 
+_STEPS = (
+    finish_writes,
+    collect_suggestions,
+    judge_proofs,
+    settle_wakes,
+    apply_policies,
+    advance_dream_proofs,
+    advance_bisections,
+)
+
 
 def follow_up() -> None:
-    finish_writes()
-    collect_suggestions()
-    judge_proofs()
-    settle_wakes()
-    apply_policies()
-    advance_dream_proofs()
-    advance_bisections()
+    """A step that fails does not hold up the later ones. Its error is raised after them."""
+    with ExitStack() as steps:
+        for step in reversed(_STEPS):
+            steps.callback(step)

@@ -17,7 +17,7 @@ from runs.services.batteries import store_battery
 from runs.services.launch import Launch, chosen_tasks, create_run, setup_for
 from runs.services.pairing import advance_pairing, pair
 from runs.services.proposals import flag_for_battery
-from runs.services.review import require_no_proof_going, require_settled
+from runs.services.review import require_exact_text, require_no_proof_going
 from runs.services.revisions import draft, locked
 from runs.services.storage import FileStore
 
@@ -43,7 +43,7 @@ def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
     proposal.refresh_from_db()
     if proposal.status != Proposal.Status.PENDING:
         raise Refused(f"Proposal {proposal.pk} is {proposal.status}. Only a pending one can be proved.")
-    require_settled(proposal)
+    require_exact_text(proposal)
     base, edits = tree_of(head.snapshot_id), rebased(proposal, head).edits
     layout_of(proposal.agent).check(FileStore(), base, edits)
     setup_for(head, launch)

@@ -67,7 +67,7 @@ def settle_proposal(*, proposal: Proposal, path: str, text: str, author: str, se
         agent.decisions.create(action=Decision.Action.SETTLE, author=author, proposal=proposal)
 
 
-def require_settled(proposal: Proposal) -> None:
+def require_exact_text(proposal: Proposal) -> None:
     if proposal.is_unsettled:
         raise Refused(
             f"Proposal {proposal.pk} is only a suggestion so far. Settle its text first, "
@@ -148,7 +148,7 @@ def _require_undecided(proposal: Proposal) -> None:
 
 def _edits_now(proposal: Proposal, head: Revision) -> Edits:
     _require_undecided(proposal)
-    require_settled(proposal)
+    require_exact_text(proposal)
     now = mark_if_stale(proposal, head)
     if proposal.status == Proposal.Status.STALE:
         cause = (

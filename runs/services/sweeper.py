@@ -43,8 +43,8 @@ def sweep() -> None:
         remove_worker(worker=worker)
     clear_up_imports()
     offer_work()
-    follow_up()
     sum_usage()
+    follow_up()
 
 
 def _closing_events(attempt: Attempt, reason: str) -> list[Event]:
