@@ -15,7 +15,7 @@ from runs.formats.staging import Staging
 
 _ENV_FILE = re.compile(r"\.envrc|.*\.env|\.env[._-].*", re.IGNORECASE)
 _GIT_CREDENTIALS = re.compile(rb"https?://([^/@\s]+:[^/@\s]+|[^/@\s]{20,})@|extraheader", re.IGNORECASE)
-_HOLDS_NO_SECRETS = re.compile(r"example|sample|template|test", re.IGNORECASE)
+_HOLDS_NO_SECRETS = re.compile(r"(?<![a-z])(example|sample|template|test|testing)s?(?![a-z])", re.IGNORECASE)
 
 
 def read_fixture(root: Path, staging: Staging, withheld: Collection[Path] = ()) -> Tree:

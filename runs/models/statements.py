@@ -33,7 +33,7 @@ def prepared(build: Callable[[*Numbers], "QuerySet[Any, Row]"]) -> Callable[[*Nu
         return compiler, sql, parameters, compiler.get_converters([column for column, *_ in compiler.select])
 
     def run(*numbers: *Numbers) -> list[Any]:
-        (compiler, sql, parameters, converters), given = built(), dict[Any, Any](enumerate(numbers, _STAND_IN))
+        (compiler, sql, parameters, converters), given = built(), dict(enumerate(cast(Any, numbers), _STAND_IN))
         with connection.cursor() as cursor:
             cursor.execute(sql, [given.get(value, value) for value in parameters])
             rows = compiler.apply_converters(cursor.fetchall(), converters)

@@ -143,7 +143,8 @@ def test_a_link_out_of_the_battery_is_refused(tmp_path, link):
 def test_a_fixture_brings_no_secrets_hidden_files_or_solutions(tmp_path):
     text = task("a", keys='fixture = "."') + task("b", keys='hidden = "checks"\nsolution = "src/solve.sh"')
     left_out = [".env", "src/.env.local", "prod.env", "checks/test_b.py", "src/solve.sh", ".git/HEAD", "v/pyvenv.cfg"]
-    kept = [".env.example", ".gitignore", "src/app.py"]
+    left_out += [".env.latest", "testnet.env"]
+    kept = [".env.example", ".env.testing", ".gitignore", "src/app.py"]
     source = read(tmp_path, {"battery.toml": text} | dict.fromkeys(left_out + kept, "x"))
     assert sorted(read_tree(source.files, source.battery.tasks[0].fixture)) == sorted([*kept, "src"])
 
