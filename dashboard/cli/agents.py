@@ -107,6 +107,6 @@ def _print(revision: "Revision") -> None:
     from runs.queries.agents import layout_of, revision_report
 
     effects = layout_of(revision.agent).effects(revision.paths)
-    undo = f"To undo this: tackroom agent revert {revision.agent.name} {revision.pk}"
+    undo = f"To undo this: tackroom agent revert {shlex.quote(revision.agent.name)} {revision.pk}"
     report = {**dict(revision_report(revision)), "takes_effect": effects}
     output.result(report, revision.why, f"Changed {listing(revision.paths)}.", *effects, undo)

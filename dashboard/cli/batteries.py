@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _BATTERY_HELP = "A folder with battery.toml, that file, or a stored battery's name."
 BatteryArgument = Annotated[str, typer.Argument(help=_BATTERY_HELP)]
+BatteryOption = Annotated[str, typer.Option(help=_BATTERY_HELP)]
 NoSandbox = Annotated[bool, typer.Option("--no-sandbox", help="Let the code run with all your rights.")]
 
 EXAMPLE_MODEL = "openai/gpt-5-mini"
@@ -47,7 +48,7 @@ def init_battery(folder: Path) -> None:
         {"path": str(folder.resolve())},
         f"Wrote {folder / 'battery.toml'}. Next:",
         f"  tackroom check {typed}",
-        f"  tackroom run {typed} --model openai/gpt-5-mini",
+        f"  tackroom run {typed} --model {EXAMPLE_MODEL}",
     )
 
 
@@ -121,7 +122,7 @@ def check(
 
 
 def open_battery(typed: str) -> "BatterySource | BatteryVersion":
-    """A path wins over a stored name, unless it is a folder with no battery in it."""
+    """Opens the data folder too. A path wins over a stored name, unless it is a folder with no battery in it."""
     source = _read(Path(typed)) if find_battery_file(Path(typed)) else None
     open_data_folder()
     from runs.queries.lookups import find_battery

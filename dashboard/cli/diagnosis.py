@@ -36,8 +36,8 @@ class Check:
 
 def diagnose() -> list[Check]:
     database = _database()
-    workers = _workers() if database.status == "ok" else Check("workers", "problem", "Unknown without the database.")
     has_database = database.status == "ok"
+    workers = _workers() if has_database else Check("workers", "problem", "Unknown without the database.")
     return [database, _broker(), _storage(has_database), workers, _sandbox(), *_harnesses(has_database), *_endpoints()]
 
 

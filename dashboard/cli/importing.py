@@ -48,7 +48,8 @@ def import_path(
         except BadInput as error:
             raise BadInput(f"{error}{kept}") from None
         finally:
-            importer.let_go() if watch else None
+            if watch:
+                importer.let_go()
     _print(importers)
 
 
@@ -96,7 +97,8 @@ def _follow(importer: "Importer") -> None:
             except (BadInput, FileNotFoundError) as error:
                 if is_first and isinstance(error, BadInput):
                     raise
-                output.note(str(error)) if str(error) != problem else None
+                if str(error) != problem:
+                    output.note(str(error))
                 problem = str(error)
             if importer.changed:
                 output.note(f"Stored {count(importer.changed, 'trial')}. Following {count(len(importer.runs), 'run')}.")

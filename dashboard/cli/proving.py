@@ -1,20 +1,20 @@
 """Measuring changes to an agent: proofs and bisection."""
 
+import shlex
 from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
 from dashboard.cli import output
-from dashboard.cli.batteries import NoSandbox, open_battery
+from dashboard.cli.batteries import BatteryOption, NoSandbox, open_battery
 from dashboard.cli.comparing import Rounds, follow_pairing
 from dashboard.cli.review import ProposalArgument
 from dashboard.cli.runs import ModelOption
-from dashboard.cli.startup import open_data_folder, system_user
+from dashboard.cli.startup import system_user
 from runs.core.statistics import MAX_ROUNDS
 from runs.queries.addresses import page_url
 
-Battery = Annotated[str, typer.Option(help="A folder with battery.toml, that file, or a stored battery's name.")]
 Parallel = Annotated[int, typer.Option(min=1, max=500, help="Trials at once.")]
 
 app = typer.Typer()
@@ -23,7 +23,7 @@ app = typer.Typer()
 @app.command()
 def prove(
     proposal: ProposalArgument,
-    battery: Battery,
+    battery: BatteryOption,
     model: ModelOption = None,
     rounds: Rounds = MAX_ROUNDS,
     task: Annotated[list[str] | None, typer.Option(help="A target. The other tasks are checked for harm.")] = None,
@@ -33,7 +33,6 @@ def prove(
 ) -> None:
     """Run the agent with and without a proposal, interleaved. Exits with 1 if it is worse."""
     found = open_battery(battery)
-    open_data_folder()
     from dashboard.cli.local_workers import OnDemand
     from runs.queries.estimates import estimate
     from runs.queries.lookups import find_proposal
@@ -62,7 +61,7 @@ def prove(
 @app.command()
 def bisect(
     name: str,
-    battery: Battery,
+    battery: BatteryOption,
     task: Annotated[str, typer.Option(help="The task that broke.")],
     model: ModelOption = None,
     good: Annotated[str | None, typer.Option(help="A revision at which it passed.")] = None,
@@ -72,7 +71,6 @@ def bisect(
 ) -> None:
     """Find the revision of an agent that broke a task."""
     found = open_battery(battery)
-    open_data_folder()
     from dashboard.cli.following import wait
     from dashboard.cli.local_workers import OnDemand
     from runs.queries.lookups import find_agent, find_revision
@@ -101,7 +99,7 @@ def bisect(
         bisection.refresh_from_db()
     culprit = bisection.first_bad
     verdict = f"Revision {culprit.pk} broke {task}: {culprit.why}" if culprit else "Not found."
-    offer = [f"To undo it: tackroom agent revert {name} {culprit.pk}"] if culprit else []
+    offer = [f"To undo it: tackroom agent revert {shlex.quote(name)} {culprit.pk}"] if culprit else []
     report = {"first_bad": bisection.first_bad_id, "reason": bisection.reason, "path": bisection.get_absolute_url()}
     output.result(report, verdict, bisection.reason, *offer, address)
     if culprit is None and bisection.probes.filter(run__errors__gt=0).exists():

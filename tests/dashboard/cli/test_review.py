@@ -1,5 +1,6 @@
 """Proposals through the real command, with real processes racing and dying."""
 
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -54,6 +55,15 @@ def test_after_a_kill_in_mid_write_folder_and_history_agree(tackroom, folder):
     assert latest["paths"] == list(files)
     assert tackroom.json("rollback", "scout", "--to", first["id"])["snapshot"] == first["snapshot"]
     assert files_in(folder) == {"SOUL.md": SOUL}
+
+
+def test_the_command_that_undoes_a_rollback_works_as_printed(tackroom):
+    folder = write(tackroom.folder / "night scout", {"SOUL.md": SOUL})
+    first = tackroom.json("agent", "add", folder)["revision"]
+    write(folder, {"SOUL.md": "Be bold."})
+    printed = tackroom.call("rollback", "night scout", "--to", first).stdout
+    tackroom.json(*shlex.split(printed.partition("To undo this: tackroom")[2]))
+    assert files_in(folder) == {"SOUL.md": b"Be bold."}
 
 
 def test_a_harmful_edit_is_called_worse_and_bisect_finds_it(tackroom, folder):
