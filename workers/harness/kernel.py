@@ -48,6 +48,7 @@ class Kernel:
         self._spill_left = SPILL_BYTES_PER_KERNEL
         self._numbers = itertools.count(1)
         self._lost = ""
+        self._has_hung_up = False
         self._began = 0.0
         self._excused = 0
         # The variables that cells have made, as of the last one.
@@ -58,7 +59,7 @@ class Kernel:
 
     async def run(self, call_id: str, code: str, timeout_seconds: float) -> ToolResult:
         self._began = time.monotonic()
-        if self._process and self._process.ended:
+        if self._process and (self._process.ended or self._has_hung_up):
             self._lost = f"[The kernel {await self._bury()} before this cell. {STATE_LOST}]\n"
         if self._process is None:
             await self._start()
@@ -74,7 +75,6 @@ class Kernel:
         """What has been printed since the last result."""
         output, spill = self._drained(), self._spill
         self._spill_left -= output.spilled
-        output.close()
         self._begin_output()
         saved = "all of it is" if output.spilled == output.size else f"the first {output.spilled:,} bytes are"
         text = self._lost + output.text(f"; {saved} in {self._policy.inside(spill)}")
@@ -106,7 +106,6 @@ class Kernel:
         if self._process:
             self._lost = "[Your kernel was released while you were idle, so its variables are gone.]\n"
         await self._stop()
-        self._output.close()
 
     async def _await_cell(self, timeout_seconds: float) -> tuple[Status, str]:
         assert self._process is not None
@@ -151,6 +150,7 @@ class Kernel:
             self._writer.close()
             our_line.close()
             raise
+        self._has_hung_up = False
         self._listener = asyncio.create_task(self._listen(reader, our_line))
 
     async def _listen(self, reader: asyncio.StreamReader, line: socket.socket) -> None:
@@ -161,6 +161,7 @@ class Kernel:
         finally:
             for task in tasks:
                 task.cancel()
+        self._has_hung_up = True
         # A fault in our own handling of a call must end the attempt in error, and not pass for the agent's doing.
         if (fault := ended.pop().exception()) and not self._done.done():
             self._done.set_exception(fault)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from runs.core.text import storable
 from workers.sandbox.masking import Masker
@@ -26,7 +25,6 @@ class Output:
         self._spill, self._spill_bytes = spill, spill_bytes
         self._head, self._tail = bytearray(), bytearray()
         self._masker = Masker(secrets)
-        self._file: BinaryIO | None = None
         self.size = 0
         self.spilled = 0
 
@@ -43,24 +41,19 @@ class Output:
             self._add(held)
 
     def _add(self, data: bytes) -> None:
+        was_oversized = self.oversized
         self.size += len(data)
-        if self.oversized and self._spill:
-            if self._file is None:
-                self._file = self._spill.open("wb", buffering=0)
-                self._keep(bytes(self._head + self._tail))
-            self._keep(data)
+        if self.oversized:
+            self._keep(data if was_oversized else bytes(self._head + self._tail) + data)
         room = self._head_bytes - len(self._head)
         self._head += data[:room]
         self._tail += data[room:]
         del self._tail[: -self._tail_bytes]
 
     def _keep(self, data: bytes) -> None:
-        assert self._file is not None
-        self.spilled += self._file.write(data[: self._spill_bytes - self.spilled])
-
-    def close(self) -> None:
-        if self._file:
-            self._file.close()
+        if self._spill and (room := self._spill_bytes - self.spilled):
+            with self._spill.open("ab", buffering=0) as file:
+                self.spilled += file.write(data[:room])
 
     def text(self, note: str = "") -> str:
         """`note` is shown where the middle was left out."""

@@ -3,6 +3,7 @@ import re
 
 from runs.core.trees import read_text
 from tests.support.files import WRITE_DONE
+from workers.harness import kernel
 from workers.scripted import Step
 
 
@@ -43,6 +44,16 @@ async def test_an_error_shows_the_cells_own_lines_even_if_the_workspace_shadows_
     assert "1 / x" in played.outputs[1] and played.outputs[3] == "0\n"
 
 
+async def test_a_path_object_on_the_import_path_breaks_neither_errors_nor_awaiting(player):
+    played = await player.play("import pathlib, sys; sys.path.append(pathlib.Path('src'))", "1 / 0", "await goal.get()")
+    assert [result.status for result in played.of("tool-result")] == ["ok", "error", "ok"]
+
+
+async def test_a_cell_that_closes_the_event_loop_keeps_its_kernel(player):
+    steps = ["import asyncio; kept = await asyncio.sleep(0, 7)", "asyncio.get_event_loop().close()"]
+    assert (await player.play(*steps, "await asyncio.sleep(0, kept)")).outputs[2] == "7\n"
+
+
 async def test_a_hung_cell_is_interrupted_with_its_state_kept(each_tier_player):
     hangs = ["while True: pass", "await asyncio.sleep(600)", "%%bash\nsleep 600", "os.system('sleep 600')"]
     played = await each_tier_player.play(
@@ -70,6 +81,13 @@ async def test_a_kernel_that_died_between_cells_is_reported_with_the_next(player
         "import os, threading; threading.Timer(0.3, os.abort).start()", Step(code="1", seconds=2)
     )
     assert played.outputs[1].startswith("[The kernel was killed by signal 6 before this cell.")
+
+
+async def test_a_kernel_that_has_hung_up_but_is_not_yet_gone_is_given_no_cell(player, monkeypatch):
+    monkeypatch.setattr(kernel, "INTERRUPT_GRACE_SECONDS", 3)
+    hang_up = "import os, threading; threading.Timer(0.3, os.close, [rlm._ask.__self__._descriptor]).start()"
+    played = await player.play(hang_up, Step(code="1", seconds=2), keys='cell_timeout = "5s"')
+    assert played.outputs[1].startswith("[The kernel was killed before this cell.") and played.outputs[1][-2:] == "1\n"
 
 
 async def test_a_process_flood_harms_only_the_kernel(each_tier_player):

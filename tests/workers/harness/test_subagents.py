@@ -120,6 +120,14 @@ async def test_a_message_wakes_a_finished_child_whose_kernel_was_released(player
     assert "[from parent:main]\nMore?" in played.told("a")
 
 
+async def test_a_woken_child_goes_on_after_a_flood_of_output_between_its_cells(player):
+    flood = "import threading; threading.Timer(0.3, print, ['x' * 20_000]).start()"
+    player.endpoint.script("child part", flood, Step(say="First.", seconds=2), "print('Awake.')")
+    follow_up = "await agent_message.send('More?', receiver_name='a'); _ = await rlm.wait()"
+    played = await player.play("await rlm('child part', name='a'); _ = await rlm.wait()", follow_up)
+    assert played.outputs_of("a")[1].endswith("Awake.\n")
+
+
 async def test_wrong_calls_raise_in_the_cell_and_null_means_absent(player):
     player.endpoint.script("child part", "await rlm('deeper')", "await goal.create('mine')")
     calls = {

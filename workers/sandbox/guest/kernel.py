@@ -25,7 +25,7 @@ TASK_STARTERS = {"create_task", "ensure_future", "gather", "get_running_loop"}
 
 def standard(name: str) -> Any:
     """Import from the standard library, even if the agent has written a file of the same name."""
-    path, sys.path = sys.path, [entry for entry in sys.path if entry.startswith(sys.base_prefix)]
+    path, sys.path = sys.path, [entry for entry in sys.path if str(entry).startswith(sys.base_prefix)]
     try:
         return __import__(name)
     finally:
@@ -55,6 +55,8 @@ class Kernel:
             if os.getpid() != self.pid:
                 # A process that the cell forked has fallen off its end.
                 os._exit(0)
+            if self.loop and self.loop.is_closed():
+                self.loop = None
             names = [name[:60] for name in list(self.module.__dict__) if name[:1] != "_" and name not in self.preloaded]
             self._send({"done": status, "names": names[-80:]})
 
