@@ -55,7 +55,9 @@ class Grading:
 
     async def _execute(self, gate: RunGate | PytestGate) -> GateOutcome:
         hidden = read_tree(self.store, self.task.hidden)
-        paths = paths_of(find_targets(gate, overlay(self.workspace, hidden))) if isinstance(gate, PytestGate) else None
+        paths = None
+        if isinstance(gate, PytestGate):
+            paths = frozenset(paths_of(find_targets(gate, overlay(self.workspace, hidden))))
         guard = Guard(self.start, hidden, self.store, paths, "\n".join(self.task.prompts))
         tree, set_aside = await to_thread(guard.apply, self.workspace)
         await to_thread(restore, self.store, tree, self.policy.workspace)

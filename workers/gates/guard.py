@@ -5,10 +5,10 @@ import posixpath
 import re
 import sys
 import tomllib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from runs.core.trees import FOLDER, Entry, Store, Tree, changes, is_under, overlay, parents, put_bytes, read_text
+from runs.core.trees import FOLDER, Entry, Store, Tree, changes, overlay, parents, put_bytes, read_text
 
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests?\.py")
 _CODE = (".py", ".pyc", ".so", ".pth")
@@ -25,31 +25,32 @@ class Guard:
     hidden: Tree
     store: Store
     # A pytest gate's paths, or None for a command.
-    targets: Sequence[str] | None
+    targets: frozenset[str] | None
     # The task's prompts, which may ask for a module that has a standard one's name.
     prompts: str
 
     @property
     def applies(self) -> bool:
-        return bool(self._hidden_files())
+        return bool(self._hidden_files)
 
     def apply(self, workspace: Tree) -> tuple[Tree, list[str]]:
         """The workspace as the gate sees it, and the paths at which the agent's work was set aside."""
         if not self.applies:
             return overlay(workspace, self.hidden), []
-        files = self._hidden_files()
+        files = self._hidden_files
         homes = {posixpath.dirname(path) for path in files if path.endswith(".py")}
         above = {"", *(parent for path in files for parent in parents(path))}
-        suites = [folder for folder in above if posixpath.basename(folder) in ("test", "tests") or folder == "testing"]
+        suites = {folder for folder in above if posixpath.basename(folder) in ("test", "tests") or folder == "testing"}
+        import_roots = {"src", *homes}
 
         def is_protected(path: str) -> bool:
             folder, name = posixpath.split(path)
-            collected = self.targets is not None and any(is_under(path, target) for target in self.targets)
+            folders, collected = parents(path), self._is_collected(path)
             return (
                 (name in _PYTEST_FILES and (folder in above or collected))
                 or (bool(_TEST_FILE.fullmatch(name)) and (folder in homes or collected))
-                or (any(is_under(folder, suite) for suite in suites) and self._belongs_to_suite(path, collected))
-                or any(self._stands_in_for_a_module(path, home) for home in {"", "src", *homes})
+                or (not suites.isdisjoint(folders) and self._belongs_to_suite(path, collected))
+                or any(self._stands_in_for_a_module(path, home) for home in {"", *import_roots.intersection(folders)})
                 or (name == "entry_points.txt" and folder.lower().endswith((".dist-info", ".egg-info")))
                 or path == "__init__.py"
             )
@@ -63,7 +64,8 @@ class Guard:
         ):
             theirs.pop(path, None)
             ours |= {path: entry} if (entry := self._with_our_pytest_part(workspace, path)) else {}
-        tree = overlay(theirs, ours)
+        # Where a protected name was a folder's, laying its files over nothing gives them that folder again.
+        tree = overlay(overlay({}, theirs), ours)
         return overlay(tree, self.hidden), [c.path for c in changes(workspace, tree) if c.path not in self.hidden]
 
     def is_configured_by_battery(self, tree: Tree) -> bool:
@@ -78,9 +80,13 @@ class Guard:
             if name in (*_PYTEST_FILES, *_SHARED_SETTINGS)
         )
 
+    @cached_property
     def _hidden_files(self) -> list[str]:
         paths = (path for path, entry in self.hidden.items() if entry != FOLDER)
-        return [path for path in paths if any(is_under(path, target) for target in self.targets or ["."])]
+        return [path for path in paths if self.targets is None or self._is_collected(path)]
+
+    def _is_collected(self, path: str) -> bool:
+        return self.targets is not None and not self.targets.isdisjoint([".", *parents(path), path])
 
     def _belongs_to_suite(self, path: str, collected: bool) -> bool:
         """The fixture's helpers and data, and code that the agent added. A command may want the agent's own tests."""
@@ -89,8 +95,7 @@ class Guard:
         return path.endswith(_CODE) and (collected or not _TEST_FILE.fullmatch(posixpath.basename(path)))
 
     def _stands_in_for_a_module(self, path: str, home: str) -> bool:
-        if home and not path.startswith(f"{home}/"):
-            return False
+        """`home` is a folder above the path, from which modules are imported."""
         top, slash, rest = path.removeprefix(home).lstrip("/").partition("/")
         module = top.partition(".")[0]
         is_importable = rest.startswith("__init__.") if slash else top.endswith(_CODE)

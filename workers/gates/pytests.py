@@ -70,10 +70,13 @@ class Suite:
 
 async def check_tests(gate: PytestGate, suite: Suite, policy: Policy, timeout_seconds: float) -> GateOutcome:
     output, seal = Output(KEPT_HEAD, KEPT_TAIL), secrets.token_hex(16)
+    # A pattern can match more files than one message has room for.
+    policy.scratch.mkdir(exist_ok=True)
+    (targets := policy.scratch / "targets.json").write_text(json.dumps(suite.targets), encoding="utf-8")
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with ours, theirs:
         # The plugin takes this off the socket before any of the agent's code runs. A report without it is ignored.
-        ours.send(json.dumps({"seal": seal, "hidden": suite.is_hidden, "targets": suite.targets}).encode())
+        ours.send(json.dumps({"seal": seal, "hidden": suite.is_hidden, "targets": policy.inside(targets)}).encode())
         command = [*policy.guest_command("pytest_gate", "-I", "-B", "-u"), str(theirs.fileno())]
         ended = await run_command(policy, command, output, timeout_seconds, [theirs.fileno()])
         messages = _sealed_messages(ours, seal)

@@ -110,3 +110,14 @@ async def test_what_the_weaker_sandbox_denies_is_never_the_agents_fail(each_tier
     test = f"import multiprocessing, socket\ndef test_it(): {needs}"
     outcome = await gate_on(each_tier_player, TESTS, {"tests/test_it.py": test}, {}, {})
     assert outcome.status == ("pass" if tier.name == "bubblewrap" else "error")
+
+
+async def test_a_pattern_may_match_any_number_of_test_files(player):
+    tests = {f"tests/test_{number:0240}.py": "def test_it(): pass" for number in range(300)}
+    assert (await gate_on(player, 'pytest = "tests/test_*.py"', tests, {}, {})).reason == "300 passed."
+
+
+@pytest.mark.parametrize("folder", ["tests/test_mine.py", "pyproject.toml"])
+async def test_a_folder_with_the_name_of_a_protected_file_does_not_break_the_gate(player, folder):
+    outcome = await gate_on(player, TESTS, {"calc.py": WRONG}, {"tests/test_c.py": TEST}, {f"{folder}/notes": ""})
+    assert outcome.status == "fail" and "1 failed" in outcome.reason

@@ -120,6 +120,7 @@ def main() -> None:
     channel = socket.socket(fileno=int(sys.argv.pop()))
     channel.set_inheritable(False)
     order = json.loads(channel.recv(2**16))
+    targets = json.loads(Path(order["targets"]).read_bytes())
     for name in _LATE_IMPORTS:
         importlib.import_module(name)
     send, encode, seal, pid = channel.send, json.JSONEncoder().encode, order["seal"].encode(), os.getpid()
@@ -132,7 +133,7 @@ def main() -> None:
         "--continue-on-collection-errors",
         f"--rootdir={counting.root}",
     ]
-    status = pytest.main([*options, *(f"./{target}" for target in order["targets"])], plugins=[counting])
+    status = pytest.main([*options, *(f"./{target}" for target in targets)], plugins=[counting])
     if os.getpid() == pid:
         send(seal + encode(counting.report() | {"status": int(status)}).encode())
     # Threads or exit handlers that the code under test left must not hold the gate up.
