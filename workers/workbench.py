@@ -29,7 +29,8 @@ class Workbench:
     _full_at: float | None = None
 
     def look_at_disk(self) -> None:
-        if shutil.disk_usage(self.work_folder).free < MIN_FREE_BYTES:
+        # The folder itself may be gone until the next attempt: systems clear temporary folders that lie idle.
+        if shutil.disk_usage(self.work_folder.parent).free < MIN_FREE_BYTES:
             self._full_at = time.monotonic()
 
     def was_full_since(self, moment: float) -> bool:

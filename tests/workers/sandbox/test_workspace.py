@@ -7,7 +7,7 @@ import pytest
 
 from runs.core.trees import Entry
 from runs.formats.staging import Staging
-from tests.support.files import write
+from tests.support.files import WRITE_DONE, write
 from workers.sandbox.areas import work_folder
 from workers.sandbox.workspace import WorkspaceTooLarge, capture, remove_folder, restore
 
@@ -68,3 +68,9 @@ async def test_requirements_reach_agent_and_gates_and_are_built_once(player, pac
 async def test_a_requirement_that_cannot_be_installed_is_an_error(player, package_index):
     result = (await player.play(keys='requirements = ["saddle==2.0"]')).result
     assert result.status == "error" and "saddle==2.0 could not be installed" in result.reason
+
+
+async def test_work_goes_on_after_a_cleaner_has_removed_the_idle_work_folder(player):
+    player.bench.work_folder.rmdir()
+    player.bench.look_at_disk()
+    assert (await player.play(WRITE_DONE)).result.status == "pass"
