@@ -15,6 +15,7 @@ MAX_FILES, MAX_LINES = 1000, 200_000
 MAX_LINE_BYTES, MAX_BYTES = 32 * 2**20, 512 * 2**20
 MAX_NESTING = 100
 _MARK_BYTES = 64
+_SKIPPED = frozenset({"home", "logs", "skills"})
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Tail:
 
     def new_lines(self) -> Iterator[tuple[str, Loose]]:
         """Whole lines that have not been yielded before, each with its file's path. Raises LimitHit."""
-        for path, opened in plain_files(self._state, frozenset({"home", "logs", "skills"})):
+        for path, opened in plain_files(self._state, _SKIPPED):
             if path.startswith(("agent/sessions/", "agent/session-artifacts/")) and path.endswith(".jsonl"):
                 place = self._places.setdefault(path, _Place())
                 _check(len(self._places), MAX_FILES, f"{MAX_FILES:,} files")
@@ -42,7 +43,7 @@ class Tail:
 
     def contents(self, name: str, limit_bytes: int) -> Iterator[tuple[str, bytes]]:
         """Of the files whose paths end in this. One that is too large is cut one byte past the limit."""
-        for path, opened in plain_files(self._state, frozenset({"home", "logs", "skills"})):
+        for path, opened in plain_files(self._state, _SKIPPED):
             if path.endswith(name):
                 with opened() as file:
                     yield path, file.read(limit_bytes + 1)

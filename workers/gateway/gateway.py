@@ -45,7 +45,7 @@ class _Call:
     endpoint: Endpoint
     clock: Clock
     emit: Emit
-    # Time lost to other trials and to back-off, which the endpoint's max_wait caps.
+    # Time lost to back-off, which the endpoint's max_wait caps.
     waited_seconds: float = 0
     queue_seconds: float = 0
     seconds: float = 0

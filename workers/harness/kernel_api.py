@@ -14,6 +14,7 @@ from runs.core.events import MessageSent, Parked, Polled, Woke
 from runs.core.text import mask, shorten, suggest
 from runs.core.values import AnyCase, Label, Positive, Seconds, Text
 from runs.formats.endpoints import choose_model
+from workers.gateway.messages import Json
 from workers.harness.family import ANSWER_HEAD, ANSWER_TAIL, Family
 from workers.harness.goals import Goal
 from workers.harness.member import Letter, Member
@@ -30,7 +31,6 @@ def _not_blank(text: str) -> str:
     return text
 
 
-Json = dict[str, Any]
 Words = Annotated[Text, AfterValidator(_not_blank)]
 Message = Annotated[Words, Field(max_length=MAX_MESSAGE_CHARACTERS)]
 Relationship = Annotated[Literal["parent", "child", "sibling"], AnyCase]

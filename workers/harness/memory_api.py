@@ -1,7 +1,7 @@
 """What cells may ask of `memory`. Each write is an edit of its own, so that it can be reverted alone."""
 
 import secrets
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
@@ -11,13 +11,13 @@ from runs.core.memories import Memory
 from runs.core.repeats import repeated_memory
 from runs.core.text import one_line, suggest
 from runs.core.values import Label
+from workers.gateway.messages import Json
 from workers.harness.kernel_api import Words
 from workers.harness.member import Member
 from workers.harness.refiner import Refiner
 from workers.harness.refining_api import Reason
 from workers.harness.setting import Declined
 
-Json = dict[str, Any]
 Entry = Annotated[Words, Field(max_length=2_000)]
 Curated = Annotated[Words, Field(max_length=6_000)]
 

@@ -1,7 +1,7 @@
 """What cells may ask about entries and refinement. It answers `rlm.harness`, `refine` and `propose`."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -9,11 +9,11 @@ from runs.core.entries import kind_of
 from runs.core.events import FileEdit
 from runs.core.text import one_line, suggest
 from runs.core.values import AnyCase, Label, Text
+from workers.gateway.messages import Json
 from workers.harness.member import Member
 from workers.harness.refiner import Refiner
 from workers.harness.setting import Declined
 
-Json = dict[str, Any]
 Reason = Annotated[Text, Field(max_length=2000)]
 # Prime Agent's names. It calls a note a prompt.
 EntryKind = Annotated[Literal["prompt", "memory", "lesson", "skill", "subagent"], AnyCase]

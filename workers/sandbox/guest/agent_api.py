@@ -5,13 +5,12 @@ from __future__ import annotations
 from types import SimpleNamespace
 
 from . import living_api
+from .line import Api, Line
 from .refining_api import Harness, Propose, Refine
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from .line import Line
 
 
 class RLMSpawnHandle(SimpleNamespace):
@@ -30,12 +29,7 @@ def _name_of(child: object) -> object:
     return getattr(child, "rlm_child_id", child)
 
 
-class _Api:
-    def __init__(self, line: Line) -> None:
-        self._ask = line.ask
-
-
-class Rlm(_Api):
+class Rlm(Api):
     def __init__(self, line: Line) -> None:
         super().__init__(line)
         self.harness = Harness(line)
@@ -61,7 +55,7 @@ class Rlm(_Api):
         return [RLMModel(**model) for model in await self._ask("find_models", query=query, limit=limit)]
 
 
-class AgentMessage(_Api):
+class AgentMessage(Api):
     async def send(self, text: str, broadcast: str | None = None, **receiver: Any) -> Any:
         """Options: receiver_role (parent, child or sibling) and receiver_name. send("all", text) reaches them all."""
         if broadcast is not None and text != "all":
@@ -74,7 +68,7 @@ class AgentMessage(_Api):
         return await self._ask("list_agents")
 
 
-class Goal(_Api):
+class Goal(Api):
     async def create(self, objective: str, token_budget: int | None = None) -> Any:
         return await self._ask("create_goal", objective=objective, token_budget=token_budget)
 
@@ -85,7 +79,7 @@ class Goal(_Api):
         return await self._ask("complete_goal")
 
 
-class Compact(_Api):
+class Compact(Api):
     async def status(self) -> Any:
         return await self._ask("compaction_status")
 

@@ -78,6 +78,13 @@ class Line:
                     deliver(answer)
 
 
+class Api:
+    """Base for a preloaded name whose calls are awaited."""
+
+    def __init__(self, line: Line) -> None:
+        self._ask = line.ask
+
+
 def _value_of(answer: dict[str, Any]) -> Any:
     if "error" in answer:
         raise RuntimeError(answer["error"])

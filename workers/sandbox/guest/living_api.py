@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from .line import Api, Line
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from .line import Line
 
 
 class Entry(dict[str, "Any"]):
@@ -23,12 +23,7 @@ def _id_of(entry: Any) -> Any:
     return entry["id"] if isinstance(entry, dict) else entry
 
 
-class _Api:
-    def __init__(self, line: Line) -> None:
-        self._ask = line.ask
-
-
-class Memory(_Api):
+class Memory(Api):
     async def remember(self, text: str, why: str | None = None) -> Entry:
         return _told(await self._ask("remember", text=text, why=why))
 
@@ -58,7 +53,7 @@ def _told(entry: dict[str, Any]) -> Entry:
     return Entry(entry)
 
 
-class Ask(_Api):
+class Ask(Api):
     async def __call__(self, question: str, options: Any = None) -> Any:
         """The answer, or None if there is none yet."""
         reply = await self._ask("ask", question=question, options=options)
@@ -67,7 +62,7 @@ class Ask(_Api):
         return reply["answer"]
 
 
-class Plan(_Api):
+class Plan(Api):
     async def add(self, text: str) -> Any:
         """Returns the item's id."""
         return await self._ask("change_plan", status="intended", text=text)
@@ -95,13 +90,13 @@ class Plan(_Api):
         return await self._ask("change_plan", status=status, item=_id_of(item), text=note)
 
 
-class Inbox(_Api):
+class Inbox(Api):
     async def send(self, text: str, to: Any = None, thread: str | None = None) -> Any:
         """By default, to the other agents on the thread that woke you."""
         return await self._ask("send_to_inbox", text=text, to=to, thread=thread)
 
 
-class Dream(_Api):
+class Dream(Api):
     async def expect(self, text: str, figure: str | None = None, direction: str | None = None) -> None:
         await self._ask("expect", text=text, figure=figure, direction=direction)
 

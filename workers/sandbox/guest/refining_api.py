@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from .line import Api, Line
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from .line import Line
 
 _KINDS = {"prompt_note": "prompt", "memory": "memory", "lesson": "lesson", "skill": "skill", "subagent": "subagent"}
 # Prime Agent takes these too. An entry here is a file, which has no place for them.
@@ -68,10 +68,7 @@ class Harness:
         return HarnessEntry(**self._ask("write_entry", action=action, kind=kind, title=title, content=content, **used))
 
 
-class Refine:
-    def __init__(self, line: Line) -> None:
-        self._ask = line.ask
-
+class Refine(Api):
     async def run(self, instructions: str | None = None, global_: bool = False) -> Any:
         """It happens when this turn ends."""
         return await self._ask("refine", instructions=instructions, global_=global_)
@@ -80,10 +77,7 @@ class Refine:
         return await self._ask("refine_status")
 
 
-class Propose:
-    def __init__(self, line: Line) -> None:
-        self._ask = line.ask
-
+class Propose(Api):
     async def __call__(self, path: str, content: str | None, why: str | None = None) -> Any:
         """Propose a file's whole new content, or with None its deletion."""
         return await self._ask("propose", path=path, content=content, why=why)
