@@ -43,7 +43,7 @@ def logs_json() -> bool:
 
 def masked(text: str) -> str:
     values = {v for name, v in os.environ.items() if _SECRET_NAME.search(name) and len(v) >= MIN_SECRET_LENGTH}
-    text = mask(text, sorted(values, key=len, reverse=True))
+    text = mask(text, values)
     return _SECRET_SHAPE.sub(lambda found: f"{found[1] or found[2] or found[3]}{MASK}", text)
 
 

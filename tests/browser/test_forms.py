@@ -46,6 +46,11 @@ def test_a_form_that_fails_says_why_and_keeps_what_was_typed(sign_in, served, pa
     expect(page.locator(".rows .said")).to_have_text(TYPED)
     assert Comment.objects.get().text == Instruction.objects.get().text == TYPED
 
+    forms["Add comment"].fill("   ")
+    page.get_by_role("button", name="Add comment").click()
+    expect(page.locator("#unsent")).to_contain_text("comment")
+    expect(forms["Add comment"]).to_have_value("   ")
+
     page.goto(f"{served}/runs/new-session/")
     page.locator("[name=prompt]").fill(TYPED)
     page.locator("[name=model]").fill("nobody/nothing")
