@@ -80,10 +80,6 @@ def parents(path: str) -> list[str]:
     return ["/".join(parts[:end]) for end in range(1, len(parts))]
 
 
-def is_under(path: str, folder: str) -> bool:
-    return folder in (".", path) or path.startswith(folder + "/")
-
-
 def overlay(lower: Tree, upper: Tree) -> Tree:
     """Lay one tree over another. A link or file in the way of the upper tree is replaced, never followed."""
     folders = {parent: FOLDER for path in upper for parent in parents(path)}

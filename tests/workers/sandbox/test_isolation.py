@@ -1,5 +1,6 @@
 """Every tier passes the same tests. Each way out is tried against a file or server that the test made."""
 
+import asyncio
 import os
 import socket
 import subprocess
@@ -13,7 +14,7 @@ from runs.core.errors import AttemptError, PassingFault, RunFault
 from tests.support.waiting import running
 from workers.sandbox.output import Output
 from workers.sandbox.policy import NO_SANDBOX
-from workers.sandbox.process import run_command, shell
+from workers.sandbox.process import Process, run_command, shell
 from workers.sandbox.selftest import choose_tier, prove
 
 pytestmark = pytest.mark.parametrize("tier", ["bubblewrap", "landlock", "old-landlock"], indirect=True)
@@ -32,6 +33,15 @@ async def run_python(policy, code):
 
 def unique_seconds():
     return f"600.{uuid.uuid4().int % 10**9}"
+
+
+async def test_the_processor_time_of_a_stopped_command_reaches_the_worker(policy):
+    code = "import time\nwhile time.process_time() < 0.3: pass\nprint('spent')\ntime.sleep(600)"
+    before, spent = sum(os.times()[2:4]), asyncio.Event()
+    process = await Process.start(policy, [policy.interpreter, "-c", code], lambda _: spent.set())
+    await spent.wait()
+    await process.stop()
+    assert sum(os.times()[2:4]) - before > 0.25
 
 
 async def test_ordinary_work_succeeds(policy):
