@@ -82,6 +82,8 @@ def _try(
     seconds = time.monotonic() - began
     print(f"{run.trial_count} trials in {seconds:.0f} s: {run.score_in_words}. Attempts: {dict(attempts)}.")
     print(f"Faults: {dict(storm.done)}. The model's: {dict(model.faults)}.")
+    for reason, trials in Counter(run.trials.filter(status="error").values_list("reason", flat=True)).items():
+        print(f"Errors, {trials}: {reason}")
     yield from witness.problems(run, calm, agent)
     failures = {
         "The run did not end.": run.is_open,
