@@ -177,7 +177,7 @@ class Attempt:
 
     async def _capture(self, policy: Policy) -> tuple[Tree, list[str]]:
         """Only granted secrets reach a sandbox, and without any a workspace is graded byte for byte as it was left."""
-        granted = sorted(self.access.lent.values(), key=len, reverse=True)
+        granted = list(self.access.lent.values())
         return await asyncio.to_thread(capture_what_fits, self.store, policy.workspace, granted)
 
     async def _store_workspace(self, policy: Policy) -> Tree:

@@ -27,9 +27,7 @@ class Access:
     @property
     def secrets(self) -> list[str]:
         keys = [key for key in self.keys.values() if len(key) >= MIN_SECRET_LENGTH]
-        return sorted(
-            [*keys, *(value for value in self.lent.values() if len(value) >= MIN_LENT_LENGTH)], key=len, reverse=True
-        )
+        return [*keys, *(value for value in self.lent.values() if len(value) >= MIN_LENT_LENGTH)]
 
     def lending(self, names: Iterable[str], environment: Mapping[str, str]) -> "Access":
         return replace(self, lent={name: environment.get(name, "").strip() for name in names})
