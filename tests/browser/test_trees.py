@@ -33,8 +33,8 @@ def test_a_person_reads_the_tree_and_the_log_and_sees_abandonment_first(page, sc
 
     page.get_by_role("link", name="Keep-alive log").click()
     expect(page.locator("#log .heading")).to_contain_text("The parent stayed")
-    kinds = set(page.locator("#log .label").all_inner_texts())
-    assert kinds >= {"spawn", "poll", "parked", "message", "woke", "ended", "synthesis"}
+    for kind in ["spawn", "poll", "parked", "message", "woke", "ended", "synthesis"]:
+        expect(page.locator("#log .label").get_by_text(kind, exact=True).first).to_be_visible()
     screenshot("keep-alive")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download as Markdown").click()
@@ -89,11 +89,13 @@ def test_many_lanes_scroll_in_place_and_stay_where_they_were_on_an_update(page, 
     tackroom.endpoint.script("many", spawn, WRITE_DONE)
     run = tackroom.run(tackroom.battery(task("many", keys="subagents.max_children = 40")), "--detach")
     page.goto(site + run["trials"][0]["path"])
-    expect(page.locator("#lane-41")).to_have_text("last")
+    # The page reloads when the attempt starts, and then its lanes arrive before its tree.
+    expect(page.locator("#lane-41, #tree-41")).to_have_text(["last", "last"])
+    page.wait_for_load_state()
     page.evaluate("for (const part of document.querySelectorAll('.bounded')) part.scrollTop = 200")
     release.set()
     expect(page.locator("#verdict .status")).to_have_text("pass")
     expect(page.locator("#lanes .axis")).to_be_in_viewport()
     expect(page.locator("#gates")).to_be_in_viewport()
-    assert page.locator(".bounded").evaluate_all("parts => parts.map(part => part.scrollTop)") == [200, 200]
+    assert page.evaluate("[...document.querySelectorAll('.bounded')].map(part => part.scrollTop)") == [200, 200]
     screenshot("many-lanes")
