@@ -10,6 +10,14 @@ from runs.services.people import add_person, issue_login_token
 
 expect.set_options(timeout=60_000)
 
+# Playwright clicks and types as soon as it sees its target, which may be before the page's end and its scripts arrive.
+HIDE_UNTIL_LOADED = """{
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("body { visibility: hidden }");
+  document.adoptedStyleSheets = [sheet];
+  addEventListener("load", () => (document.adoptedStyleSheets = []));
+}"""
+
 
 @pytest.fixture
 def problems():
@@ -26,6 +34,8 @@ def page(problems):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
         page = browser.new_page(viewport={"width": 1440, "height": 900})
+        page.set_default_timeout(60_000)
+        page.add_init_script(HIDE_UNTIL_LOADED)
         page.on("console", lambda message: message.type == "error" and problems.append(message.text))
         page.on("pageerror", lambda error: problems.append(str(error)))
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or problems.append(request.url))

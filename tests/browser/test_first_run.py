@@ -39,6 +39,7 @@ def test_a_person_signs_in_starts_a_run_watches_it_finish_and_opens_a_failed_gat
     for _ in range(16):
         page.keyboard.press("j")
     page.keyboard.press("Enter")
+    expect(page.locator("#gate-1 summary")).to_be_visible()
     expect(page.locator("#gate-1 pre").last).to_be_hidden()
     page.locator("#gate-1 summary").click()
     expect(page.locator("#gate-1 pre").last).to_be_visible()

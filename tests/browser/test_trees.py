@@ -89,9 +89,7 @@ def test_many_lanes_scroll_in_place_and_stay_where_they_were_on_an_update(page, 
     tackroom.endpoint.script("many", spawn, WRITE_DONE)
     run = tackroom.run(tackroom.battery(task("many", keys="subagents.max_children = 40")), "--detach")
     page.goto(site + run["trials"][0]["path"])
-    # The page reloads when the attempt starts, and then its lanes arrive before its tree.
-    expect(page.locator("#lane-41, #tree-41")).to_have_text(["last", "last"])
-    page.wait_for_load_state()
+    expect(page.locator("#lanes").get_by_role("link", name="last")).to_be_visible()
     page.evaluate("for (const part of document.querySelectorAll('.bounded')) part.scrollTop = 200")
     release.set()
     expect(page.locator("#verdict .status")).to_have_text("pass")

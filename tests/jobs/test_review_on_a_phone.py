@@ -18,9 +18,7 @@ def test_on_a_phone_answer_a_question_review_a_soul_proposal_and_undo_yesterdays
         return server
 
     def tap(target):
-        # Until its stylesheet has loaded, a page may be of any width.
         target.wait_for()
-        page.wait_for_load_state()
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), f"{page.url} is too wide"
         target.click()
 
