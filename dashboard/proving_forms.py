@@ -7,15 +7,16 @@ from typing import Any, cast
 from django import forms
 from django.http import QueryDict
 
+from runs.core.errors import BadInput
 from runs.core.statistics import MAX_ROUNDS
 from runs.models import Agent, BatteryVersion, Proposal
 from runs.queries.catalogue import listed_batteries, recent_models
-from runs.queries.estimates import Estimate, estimate
+from runs.queries.estimates import Estimate
 from runs.queries.lookups import find_battery
 from runs.queries.proposals import evidence_of
 from runs.queries.runs import listed_runs
 from runs.services.launch import Launch, launch_from_page
-from runs.services.proofs import ProofPlan
+from runs.services.proofs import ProofPlan, estimate_proof
 
 
 class _TrialsForm(forms.Form):
@@ -63,13 +64,18 @@ class ProofForm(_TrialsForm):
             run, targets = last.pairing.baseline, ", ".join(last.pairing.targets)
             initial = {"battery": run.title, "model": run.model_name, "targets": targets}
         super().__init__(data, proposal.agent, initial)
+        self.proposal = proposal
 
     @property
     def estimate(self) -> Estimate | None:
         if self.version is None or self.errors:
             return None
-        tasks, tries = self.version.definitions, 2 * self.chosen("rounds")
-        return estimate(self.chosen("battery"), tasks, self.agent.head, self.chosen("model"), tries)
+        chosen = {name: self.chosen(name) for name in ("battery", "model", "rounds")}
+        try:
+            return estimate_proof(proposal=self.proposal, tasks=self.version.definitions, **chosen)
+        except BadInput:
+            # A broken tackroom.toml must not keep anyone from reviewing. Starting the proof names its fault.
+            return None
 
     def plan(self, started_by: str) -> ProofPlan:
         assert self.version is not None

@@ -34,10 +34,9 @@ def prove(
     """Run the agent with and without a proposal, interleaved. Exits with 1 if it is worse."""
     found = open_battery(battery)
     from dashboard.cli.local_workers import OnDemand
-    from runs.queries.estimates import estimate
     from runs.queries.lookups import find_proposal
     from runs.services.launch import Launch
-    from runs.services.proofs import ProofPlan, check_plan, start_proof
+    from runs.services.proofs import ProofPlan, check_plan, estimate_proof, start_proof
 
     proposed, workers = find_proposal(proposal), OnDemand()
     launch = Launch(
@@ -51,7 +50,7 @@ def prove(
     )
     check_plan(plan := ProofPlan(found, launch))
     name = found.battery.name if found.battery else ""
-    cost = estimate(name, found.definitions, proposed.agent.head, model, 2 * rounds)
+    cost = estimate_proof(proposal=proposed, battery=name, tasks=found.definitions, model=model, rounds=rounds)
     if only_estimate:
         return output.result(asdict(cost), str(cost))
     output.note(str(cost))

@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 from runs.core import batteries
+from runs.core.agents import AgentSettings
 from runs.core.limits import resolve_limits
 from runs.core.scores import SCORED
 from runs.core.text import count
 from runs.core.usage import Tally, show_dollars
-from runs.models import Revision, Trial
+from runs.models import Trial
 
 TRIALS_LOOKED_AT = 2000
 
@@ -32,19 +34,28 @@ class Estimate:
         return f"{most}: about {self.tokens:,} tokens {cost}, going by earlier trials."
 
 
-def estimate(battery: str, tasks: Sequence[batteries.Task], head: Revision, model: str | None, tries: int) -> Estimate:
-    settings = head.snapshot.agent_settings
-    earlier = Trial.objects.filter(
-        run__version__battery__name=battery, run__model_name=model or settings.models.strong or ""
-    )
+class Side(NamedTuple):
+    model: str
+    agent: AgentSettings
+
+
+def estimate(battery: str, tasks: Sequence[batteries.Task], sides: Sequence[Side], rounds: int) -> Estimate:
+    used = {model: _earlier_usage(battery, model) for model in {side.model for side in sides}}
+    each_round = [used[side.model][task.id] for side in sides for task in tasks]
+
+    def total(figure: str) -> float | None:
+        known = [[value for usage in each if (value := getattr(usage, figure)) is not None] for each in each_round]
+        return rounds * sum(map(fmean, known)) if all(known) else None
+
+    tokens, trials = total("tokens"), rounds * len(each_round)
+    limit = sum(resolve_limits(side.agent.limits, task).max_tokens for side in sides for task in tasks)
+    return Estimate(trials, None if tokens is None else round(tokens), total("cost_usd"), rounds * limit)
+
+
+def _earlier_usage(battery: str, model: str) -> defaultdict[str, list[Tally]]:
+    earlier = Trial.objects.filter(run__version__battery__name=battery, run__model_name=model)
     used: defaultdict[str, list[Tally]] = defaultdict(list)
     rows = earlier.filter(graded_status__in=SCORED).select_related("task").defer("task__spec", "limits", "delegation")
     for trial in rows.order_by("-id")[:TRIALS_LOOKED_AT]:
         used[trial.task.key].append(trial.usage)
-
-    def total(figure: str) -> float | None:
-        known = [[value for each in used[task.id] if (value := getattr(each, figure)) is not None] for task in tasks]
-        return tries * sum(map(fmean, known)) if all(known) else None
-
-    tokens, limit = total("tokens"), sum(resolve_limits(settings.limits, task).max_tokens for task in tasks)
-    return Estimate(tries * len(tasks), None if tokens is None else round(tokens), total("cost_usd"), tries * limit)
+    return used

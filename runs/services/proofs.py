@@ -1,9 +1,12 @@
 """Proving a proposal: the agent with and without it, interleaved, on a battery."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from django.db import transaction
 
+from runs.core.batteries import Task
+from runs.core.entries import SETTINGS_FILE
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import edited
 from runs.core.statistics import MAX_ROUNDS
@@ -11,10 +14,11 @@ from runs.formats.battery import BatterySource
 from runs.models import BatteryVersion, Proof, Proposal
 from runs.queries.agents import layout_of, tree_of
 from runs.queries.comparison import compare_runs
+from runs.queries.estimates import Estimate, Side, estimate
 from runs.queries.proposals import proofs_to_judge, rebased
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
-from runs.services.launch import Launch, chosen_tasks, create_run, setup_for
+from runs.services.launch import Launch, chosen_tasks, create_run, models_of, setup_for
 from runs.services.pairing import advance_pairing, pair
 from runs.services.proposals import flag_for_battery
 from runs.services.review import require_exact_text, require_no_proof_going
@@ -34,6 +38,16 @@ def check_plan(plan: ProofPlan) -> None:
         raise BadInput(f"A proof has from 1 to {MAX_ROUNDS} rounds.")
     chosen_tasks(plan.battery.definitions, plan.launch)
     chosen_tasks(plan.battery.definitions, replace(plan.launch, tasks=()))
+
+
+def estimate_proof(
+    *, proposal: Proposal, battery: str, tasks: Sequence[Task], model: str | None, rounds: int
+) -> Estimate:
+    """Without a `model`, each side has its own, and the edit may be to that."""
+    now = proposal.agent.head.snapshot
+    changed = proposal.candidate if SETTINGS_FILE in map(str.lower, proposal.paths) else now
+    agents = [now.agent_settings, changed.agent_settings]
+    return estimate(battery, tasks, [Side(model or models_of(each).strong or "", each) for each in agents], rounds)
 
 
 def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:

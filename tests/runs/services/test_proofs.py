@@ -10,14 +10,13 @@ from runs.core.events import FileEdit, Refined
 from runs.core.gates import GateOutcome, RunGate
 from runs.models import Run
 from runs.queries.comparison import compare_runs
-from runs.queries.estimates import estimate
 from runs.queries.evidence import record_of
 from runs.queries.proposals import approval_of, is_out_of_date, proofs_of
 from runs.services.attempts import finish_attempt
 from runs.services.bisections import start_bisection
 from runs.services.follow_up import follow_up
 from runs.services.launch import Launch, cancel_run
-from runs.services.proofs import ProofPlan, start_proof
+from runs.services.proofs import ProofPlan, estimate_proof, start_proof
 from runs.services.review import approve_proposal
 from tests.support.agents import Scout, files_of, status_of
 from tests.support.files import task, write
@@ -52,6 +51,10 @@ def prove(proposal, version, rounds=5, targets=(), leaves=model):
     return proof, compare_runs(proof.pairing.baseline, proof.pairing.candidate)
 
 
+def estimate(proposal, version, model=None):
+    return estimate_proof(proposal=proposal, battery="battery", tasks=version.definitions, model=model, rounds=10)
+
+
 @pytest.mark.parametrize(
     ("note", "targets", "verdict", "fixed", "broken"),
     [
@@ -72,12 +75,23 @@ def test_a_proof_tells_help_from_harm_from_neither(scout, version, note, targets
 
 def test_a_clear_proof_stops_early_within_its_estimate_and_approving_against_it_needs_a_reason(scout, version):
     proposal = scout.propose({"notes/n.md": "harm"})
-    most = estimate("battery", version.definitions, scout.agent.head, "openai/test", 20)
+    most = estimate(proposal, version, "openai/test")
     proof, _ = prove(proposal, version, rounds=10)
     assert (most.trials, most.tokens, proof.pairing.baseline.trial_count) == (60, 60 * 110, 4 * 3)
     with pytest.raises(Refused, match="give a reason"):
         approve_proposal(proposal=proposal, author="bo")
     assert approve_proposal(proposal=proposal, author="bo", why="Those gates are wrong.").decision.why
+
+
+def test_an_estimate_goes_by_the_model_and_limits_that_each_side_will_have(scout, version, settings, tmp_path):
+    settings.DATA_FOLDER = write(tmp_path / "data", {"tackroom.toml": 'models.strong = "openai/test"'})
+    usual = estimate(scout.propose({"notes/n.md": "help"}), version)
+    assert usual.tokens == 60 * 110
+
+    dearer = scout.propose({"agent.toml": 'models.strong = "openai/untried"\nlimits.max_tokens = 1000'})
+    assert estimate(dearer, version).tokens is None
+    assert estimate(dearer, version).token_limit == usual.token_limit / 2 + 30 * 1000
+    assert estimate(dearer, version, "openai/test").tokens == 60 * 110
 
 
 def test_both_sides_get_the_same_memories_and_only_other_changes_put_a_proof_out_of_date(scout, version):
