@@ -67,7 +67,7 @@ def history(name: str) -> None:
 
     agent = find_agent(name)
     if problem := try_to_scan(agent=agent):
-        output.note(problem)
+        output.note(str(problem))
     reports = [revision_report(revision) for revision in history_of(agent)]
     rows = [
         (str(r.id), r.snapshot[:10], f"{r.at:%F %T}", r.author, one_line(" ".join([r.why, *r.flags]))) for r in reports

@@ -18,6 +18,7 @@ from dashboard.views.common import (
 from runs.core.errors import BadInput, Refused
 from runs.core.text import estimated_tokens
 from runs.core.trees import read_text, shown_path
+from runs.formats.agent_folder import FaultyFolder
 from runs.formats.system_prompt import plain_prompt
 from runs.models import Agent, Bisection, Revision
 from runs.queries.agents import (
@@ -26,6 +27,7 @@ from runs.queries.agents import (
     diffs_between,
     history_of,
     how_it_runs,
+    last_sound,
     layout_of,
     reversal,
     state_of,
@@ -135,10 +137,12 @@ def bisection(request: HttpRequest, pk: int) -> HttpResponse:
 
 def frame(request: HttpRequest, pk: int, scans: bool = True) -> tuple[dict[str, object], Revision]:
     found = get_object_or_404(Agent, pk=pk)
-    problem, head, asked = try_to_scan(agent=found) if scans else "", found.head, number_parameter(request, "revision")
+    problem = try_to_scan(agent=found) if scans else None
+    head, asked = found.head, number_parameter(request, "revision")
+    way_back = last_sound(found) if isinstance(problem, FaultyFolder) else None
     shown = get_object_or_404(found.all_revisions, pk=asked) if asked else head
     found.refresh_from_db(fields=["skipped"])
-    return {"agent": found, "head": head, "revision": shown, "problem": problem}, shown
+    return {"agent": found, "head": head, "revision": shown, "problem": problem, "way_back": way_back}, shown
 
 
 def _revision(pk: int) -> Revision:

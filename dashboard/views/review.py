@@ -124,7 +124,7 @@ def _settle(request: HttpRequest, found: Proposal, author: str) -> HttpResponse:
     """A suggestion's text can be settled again until a proof stands for it."""
     if found.status not in Proposal.UNDECIDED and request.method != "POST":
         return redirect(found)
-    problem, seen = try_to_scan(agent=found.agent), found.agent.head
+    problem, seen = str(try_to_scan(agent=found.agent) or ""), found.agent.head
     path = text_parameter(request, "path") or next(iter(found.paths), "")
     now, settled = texts_of(seen.snapshot), texts_of(found.candidate)
     is_settled = not found.is_unsettled and path in found.paths and found.base_id == seen.snapshot_id

@@ -16,20 +16,22 @@ from runs.formats.staging import Staging
 from runs.formats.toml import read_text_file
 
 
+class FaultyFolder(BadInput):
+    """Its files can be read as text, but its settings or directives are wrong."""
+
+
 @dataclass(frozen=True)
 class AgentSource:
     folder: Path
     tree: Tree
-    settings: AgentSettings
     files: Staging
 
 
-def read_agent_folder(folder: Path) -> AgentSource:
+def read_agent_folder(folder: Path, *, even_if_faulty: bool = False) -> AgentSource:
     if not os.path.isdir(folder):
         raise BadInput(f"{folder}: there is no such folder. Name the folder that holds the agent's SOUL.md.")
     folder = folder.resolve()
-    staging, tree, seen = Staging(), {}, dict[str, str]()
-    settings, targets = AgentSettings(), dict[str, str]()
+    staging, tree, seen, targets = Staging(), {}, dict[str, str](), dict[str, str]()
     for name, path in _tracked_files(folder, folder):
         if seen.setdefault(name.lower(), name) != name:
             raise BadInput(f'{folder}: "{name}" and "{seen[name.lower()]}" differ only in letter case. Keep one.')
@@ -38,12 +40,28 @@ def read_agent_folder(folder: Path) -> AgentSource:
         if len(seen) > MAX_FILES:
             raise BadInput(f"{folder}: an agent may have at most {MAX_FILES:,} files.")
         text = read_text_file(path, MAX_FILE_BYTES)
-        if name.lower() == SETTINGS_FILE:
-            settings = settings_in(text, path)
-        if name.lower() == directives.FILE:
-            directives.check_file(text, path)
+        if not even_if_faulty and (fault := _fault_in(name, text, path)):
+            raise FaultyFolder(fault)
         tree[name] = replace(staging.add_file(path), kind="file")
-    return AgentSource(folder, tree, settings, staging)
+    return AgentSource(folder, tree, staging)
+
+
+def faults_in(store: Source, tree: Tree) -> dict[str, str]:
+    """By lower-case path, why `read_agent_folder` would refuse a folder with these files."""
+    checked = (path for path in tree if path.lower() in (SETTINGS_FILE, directives.FILE))
+    faults = {path.lower(): _fault_in(path, read_text(store, tree[path].content), path) for path in checked}
+    return {path: fault for path, fault in faults.items() if fault}
+
+
+def _fault_in(name: str, text: str, place: object) -> str:
+    try:
+        if name.lower() == SETTINGS_FILE:
+            settings_in(text, place)
+        elif name.lower() == directives.FILE:
+            directives.check_file(text, place)
+    except BadInput as error:
+        return str(error)
+    return ""
 
 
 def load_state(store: Source, tree: Tree, settings: AgentSettings) -> AgentState:

@@ -11,8 +11,8 @@ from runs.core.entries import is_memory
 from runs.core.merge import Edits, Rebased, as_text, content_of, in_style_of, rebase
 from runs.core.reports import RevisionReport
 from runs.core.trees import Tree, changes, read_text, read_tree, shown_path
-from runs.formats.agent_folder import load_state
-from runs.formats.layouts import LAYOUTS
+from runs.formats.agent_folder import faults_in, load_state
+from runs.formats.layouts import LAYOUTS, OWN
 from runs.formats.layouts.base import Layout
 from runs.formats.prime_state import unshown
 from runs.models import Agent, Revision, Snapshot
@@ -39,6 +39,20 @@ def state_of(snapshot: Snapshot) -> AgentState:
 
 def layout_of(agent: Agent) -> Layout:
     return LAYOUTS[agent.layout]
+
+
+def faults_of(agent: Agent, tree: Tree) -> dict[str, str]:
+    """Another program's folder has no settings of ours, and limits of its own."""
+    return faults_in(StoredFiles(), tree) if layout_of(agent) is OWN else {}
+
+
+def is_faulty(revision: Revision) -> bool:
+    """It was recorded only so that a rollback could replace it, and is never run."""
+    return bool(revision.flags and faults_of(revision.agent, tree_of(revision.snapshot_id)))
+
+
+def last_sound(agent: Agent) -> Revision:
+    return next(revision for revision in agent.revisions.iterator(20) if not is_faulty(revision))
 
 
 def how_it_runs(revision: Revision) -> str:

@@ -71,10 +71,10 @@ def scan_agent(*, name: str | None) -> Revision:
         return scan(agent)
 
 
-def try_to_scan(*, agent: Agent) -> str:
+def try_to_scan(*, agent: Agent) -> BadInput | None:
     """For showing a history, which is worth reading even if the folder cannot be. Returns why it cannot."""
     try:
         scan_agent(name=agent.name)
     except BadInput as error:
-        return str(error)
-    return ""
+        return error
+    return None

@@ -6,7 +6,7 @@ from runs.core.bisection import Conclusion, Probe, next_step
 from runs.core.errors import BadInput, Refused
 from runs.formats.battery import BatterySource
 from runs.models import BatteryVersion, Bisection, Revision, Run, Trial
-from runs.queries.agents import tree_of, with_memories_of
+from runs.queries.agents import is_faulty, tree_of, with_memories_of
 from runs.services import ledger
 from runs.services.agents import scan_agent
 from runs.services.batteries import store_battery
@@ -25,7 +25,7 @@ def start_bisection(
     version = store_battery(source=battery)
     history = head.agent.revisions.select_related("snapshot", "before").order_by("id")
     for start in (good.pk,) if good else (_last_passed(head, version, spec.id), 0):
-        first, *later = history.filter(pk__gte=start)
+        first, *later = (r for r in history.filter(pk__gte=start) if not is_faulty(r))
         changed = [
             r for r in later if memories_too or (r.before and r.before.harness_digest != r.snapshot.harness_digest)
         ]

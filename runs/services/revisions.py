@@ -16,18 +16,20 @@ from typing import Any
 from django.db import transaction
 
 from runs.core import directives
+from runs.core.agents import AgentSettings
 from runs.core.entries import SETTINGS_FILE, is_memory, role_of
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import Rebased, edited, rebase
 from runs.core.refinement import outside_edit_flags
 from runs.core.text import listing
 from runs.core.trees import Tree, changes, put_tree, read_text
+from runs.formats.agent_folder import FaultyFolder, read_agent_folder
 from runs.formats.edits import settings_in
 from runs.formats.layouts import OWN
 from runs.formats.staging import Staging
 from runs.formats.write_through import Modes, WriteFailed, modes_in
 from runs.models import Agent, Decision, Evidence, FileMode, PendingWrite, Proposal, Revision, Snapshot
-from runs.queries.agents import layout_of, tree_of
+from runs.queries.agents import faults_of, last_sound, layout_of, tree_of
 from runs.queries.proposals import approval_of, rebased
 from runs.services.fleet.directives import time_file_directives
 from runs.services.fleet.memories import note_writes
@@ -69,7 +71,10 @@ def scan(agent: Agent) -> Revision:
             "To get its files back, make it again, empty, and revert that."
         )
         raise BadInput(f'The folder of agent "{agent.name}" is gone: {agent.folder}. {moved}')
-    return record_folder(agent, Revision.Kind.OUTSIDE, OUTSIDE, "")
+    try:
+        return record_folder(agent, Revision.Kind.OUTSIDE, OUTSIDE, "")
+    except FaultyFolder as fault:
+        raise FaultyFolder(f"{fault}\nMend it, or roll {agent.name} back to revision {last_sound(agent).pk}.") from None
 
 
 def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
@@ -92,14 +97,33 @@ def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
     return revision
 
 
-def change_agent(agent: Agent, decide: Callable[[Revision], Change]) -> Revision:
+def _scan_even_if_faulty(agent: Agent) -> Revision:
+    """Wrong settings or directives are recorded too, so that replacing them loses nothing. They are never run."""
+    with suppress(FaultyFolder):
+        return scan(agent)
+    source = read_agent_folder(Path(agent.folder), even_if_faulty=True)
+    source.files.commit(FileStore())
+    _note_modes(agent, modes_in(source.folder, source.tree))
+    # The other edits get a revision of their own, so that they can be restored.
+    faults, before = faults_of(agent, source.tree), tree_of(last_sound(agent).snapshot_id)
+    sound = store_snapshot(
+        {path: entry for path, entry in source.tree.items() if path.lower() not in faults}
+        | {path: entry for path, entry in before.items() if path.lower() in faults}
+    )
+    record(agent, sound, Revision.Kind.OUTSIDE, OUTSIDE, "")
+    return record(agent, _store(source.tree, sound.agent_settings), Revision.Kind.OUTSIDE, OUTSIDE, "")
+
+
+def change_agent(agent: Agent, decide: Callable[[Revision], Change], *, mends_faults: bool = False) -> Revision:
     """`decide` gets the latest revision, under the lock, and may refuse. An outside edit is recorded either way."""
     require_folder(agent)
     key, refusal = secrets.token_hex(16), None
     with locked(agent.pk) as agent:
-        head = scan(agent)
+        head = _scan_even_if_faulty(agent) if mends_faults else scan(agent)
         try:
             facts = dict(vars(decide(head)))
+            for fault in faults_of(agent, facts["tree"]).values():
+                raise Refused(f"Nothing was changed, since {agent.name} could not run afterwards. {fault}")
             snapshot, summary = store_snapshot(facts.pop("tree")), facts.pop("summary")
             PendingWrite.objects.create(agent=agent, key=key, snapshot=snapshot, summary=summary, decision=facts)
         except (BadInput, Refused) as error:
@@ -130,7 +154,10 @@ def require_folder(agent: Agent) -> None:
 def store_snapshot(tree: Tree) -> Snapshot:
     """Its files must have been stored. Raises BadInput if its settings are wrong."""
     texts = (read_text(FileStore(), entry.content) for path, entry in tree.items() if path.lower() == SETTINGS_FILE)
-    settings = settings_in(next(texts, ""), SETTINGS_FILE)
+    return _store(tree, settings_in(next(texts, ""), SETTINGS_FILE))
+
+
+def _store(tree: Tree, settings: AgentSettings) -> Snapshot:
     harness = put_tree(Staging(), {path: entry for path, entry in tree.items() if not is_memory(path)})
     facts = {"harness_digest": harness, "settings": settings.model_dump(mode="json", exclude_unset=True)}
     return Snapshot.objects.get_or_create(digest=put_tree(FileStore(), tree), defaults=facts)[0]
@@ -148,19 +175,21 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
         return head
     before, after = tree_of(head.snapshot_id if head else None), tree_of(snapshot.digest)
     paths = [change.path for change in changes(before, after)]
-    flags = outside_edit_flags(before, after) if kind == Revision.Kind.OUTSIDE else []
+    is_outside = kind == Revision.Kind.OUTSIDE
+    faults = faults_of(agent, after) if is_outside else {}
+    flags = outside_edit_flags(before, after) if is_outside else []
     facts: dict[str, Any] = {
         "kind": kind,
         "author": author,
         "why": why or f"Edited {listing(paths, 3)}.",
-        "flags": flags,
+        "flags": [*faults.values(), *flags],
         "awaits_look": bool(flags),
     }
     revision = Revision.objects.create(
         agent=agent, snapshot=snapshot, before=head.snapshot if head else None, paths=paths, **facts
     )
     note_writes(revision, after)
-    if layout_of(agent) is OWN and any(path.lower() == directives.FILE for path in paths):
+    if layout_of(agent) is OWN and directives.FILE in {path.lower() for path in paths} - faults.keys():
         time_file_directives(revision)
     for proposal in _touched(revision, Proposal.UNDECIDED):
         if not proposal.is_unsettled:

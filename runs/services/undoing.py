@@ -55,7 +55,7 @@ def roll_back(*, revision: Revision, author: str, why: str = "", memories_too: b
         summary = f"Rolled back to revision {revision.pk}{', memories too' * memories_too}."
         return Change(tree, summary, Decision.Action.ROLLBACK, author, why, subject_id=revision.pk)
 
-    return change_agent(revision.agent, decide)
+    return change_agent(revision.agent, decide, mends_faults=True)
 
 
 def keep_revision(*, revision: Revision, author: str) -> None:

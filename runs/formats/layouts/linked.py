@@ -8,7 +8,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from runs.core.agents import AgentSettings
 from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE
 from runs.core.errors import BadInput
 from runs.core.merge import Edits, content_of, edited
@@ -70,7 +69,7 @@ class LinkedLayout(Layout):
         if settings.exists() and not settings.is_symlink():
             data = read_text_file(settings, MAX_FILE_BYTES).encode()
             tree = edited(source.files, source.tree, {SETTINGS_FILE: data})
-            return AgentSource(source.folder, tree, source.settings, source.files)
+            return AgentSource(source.folder, tree, source.files)
         return source
 
     def in_own_form(self, tree: Tree, edits: Edits) -> Edits:
@@ -135,7 +134,7 @@ class LinkedLayout(Layout):
                 if (room := room - len(data)) < 0:
                     raise BadInput(f"{root}: an agent's files may have {MAX_TOTAL_BYTES // 2**20} MiB in all.")
                 tree |= edited(staging, {}, {name: self.decoded(name, data)})
-        return AgentSource(root, tree, AgentSettings(), staging)
+        return AgentSource(root, tree, staging)
 
     def _names(self, root: Path, folder: str, skipped: list[str]) -> Iterator[str]:
         for path in children(root / folder):

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from runs.core.agents import AgentSettings
 from runs.core.entries import MAX_FILE_BYTES, MAX_FILES, SETTINGS_FILE, is_memory, kind_of
 from runs.core.errors import BadInput
 from runs.core.merge import Edits, as_text, edited
@@ -47,7 +46,7 @@ class Prime(LinkedLayout):
                 staging.notes.append(f"The entry {name} was skipped: it is over {MAX_FILE_BYTES // 2**20} MiB.")
             else:
                 files[entry.file] = data
-        return AgentSource(folder, edited(staging, {}, files), AgentSettings(), staging)
+        return AgentSource(folder, edited(staging, {}, files), staging)
 
     def home_for(self, path: str) -> str:
         if self.pattern_of(path):

@@ -1,5 +1,6 @@
 import pytest
 
+from runs.core.agents import AgentSettings
 from runs.core.errors import BadInput
 from runs.formats.agent_folder import load_state, read_agent_folder
 from tests.support.files import write
@@ -23,12 +24,11 @@ def test_only_allow_listed_files_are_tracked(tmp_path):
     others = [".env", "README.md", "notes/.env", "notes/key.pem", ".git/config", "skills/search/.env"]
     source = read_agent_folder(write(tmp_path, dict.fromkeys(tracked + others, "") | {"agent.toml": SETTINGS}))
     assert sorted(source.tree) == tracked
-    assert source.settings.models.strong == "openrouter/deepseek/deepseek-v4-flash"
 
 
 def test_a_soul_loads_the_same_whatever_its_line_ends_bom_or_name_case(tmp_path):
     source = read_agent_folder(write(tmp_path, {"Soul.MD": "\ufeffOne\r\nTwo".encode()}))
-    assert load_state(source.files, source.tree, source.settings).texts == {"soul.md": "One\nTwo"}
+    assert load_state(source.files, source.tree, AgentSettings()).texts == {"soul.md": "One\nTwo"}
 
 
 @pytest.mark.parametrize(

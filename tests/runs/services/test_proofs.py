@@ -18,6 +18,7 @@ from runs.services.follow_up import follow_up
 from runs.services.launch import Launch, cancel_run
 from runs.services.proofs import ProofPlan, estimate_proof, start_proof
 from runs.services.review import approve_proposal
+from runs.services.undoing import roll_back
 from tests.support.agents import Scout, files_of, status_of
 from tests.support.files import task, write
 from tests.support.records import claim_next, launch, live_worker, numbered, one_call
@@ -170,6 +171,14 @@ def test_a_bad_memory_is_blamed_on_no_other_change_and_is_found_when_asked(scout
     scout.change({"notes/2.md": "fine"})
     assert bisect(version, model).first_bad is None
     assert bisect(version, model, memories_too=True).first_bad == approval_of(memory)
+
+
+def test_bisect_passes_over_settings_that_were_wrong(scout, version):
+    write(scout.folder, {"agent.toml": "["})
+    faulty = roll_back(revision=scout.agent.head, author="bo").pk - 1
+    harm = scout.change({"notes/1.md": "harm"})
+    found = bisect(version, model)
+    assert found.first_bad == approval_of(harm) and faulty not in found.suspects and faulty + 1 in found.suspects
 
 
 def test_a_bisection_ends_at_a_revision_whose_harness_cannot_take_the_task(tmp_path):
