@@ -51,6 +51,12 @@ def is_faulty(revision: Revision) -> bool:
     return bool(revision.flags and faults_of(revision.agent, tree_of(revision.snapshot_id)))
 
 
+def fault_replaced_by(revision: Revision) -> Revision | None:
+    """A rollback that replaced a faulty revision cannot be reverted."""
+    previous = revision.agent.revisions.filter(pk__lt=revision.pk).first()
+    return previous if previous and is_faulty(previous) else None
+
+
 def last_sound(agent: Agent) -> Revision:
     return next(revision for revision in agent.revisions.iterator(20) if not is_faulty(revision))
 

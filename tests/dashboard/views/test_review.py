@@ -143,7 +143,7 @@ def test_wrong_settings_are_rolled_back_in_one_click_and_can_still_be_read(appro
     (scout.folder / "agent.toml").write_text("<b>wrong</b>")
     banner = approver.get(scout.agent.get_absolute_url()).text.partition("not valid TOML")[2]
     page = approver.post(re.search('action="(/agents/.*?)"', banner)[1], {"action": "rollback"}, follow=True).text
-    assert scout.files == {"SOUL.md": SOUL} and "&lt;b&gt;wrong" in page
+    assert scout.files == {"SOUL.md": SOUL} and "&lt;b&gt;wrong" in page and ">Undo<" not in page
 
 
 def test_a_comparison_rolls_back_in_one_click(approver, scout, tmp_path):
