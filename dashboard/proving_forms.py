@@ -74,7 +74,7 @@ class ProofForm(_TrialsForm):
         try:
             return estimate_proof(proposal=self.proposal, tasks=self.version.definitions, **chosen)
         except BadInput:
-            # A broken tackroom.toml must not keep anyone from reviewing. Starting the proof names its fault.
+            # Wrong settings must not keep anyone from reviewing. Starting the proof names the fault.
             return None
 
     def plan(self, started_by: str) -> ProofPlan:

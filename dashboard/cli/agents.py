@@ -104,11 +104,13 @@ def rollback(
 
 
 def _print(revision: "Revision") -> None:
-    from runs.queries.agents import fault_replaced_by, layout_of, revision_report
+    from runs.queries.agents import layout_of, mended_by, revision_report
 
     effects = layout_of(revision.agent).effects(revision.paths)
-    undo = f"To undo this: tackroom agent revert {shlex.quote(revision.agent.name)} {revision.pk}"
-    if faulty := fault_replaced_by(revision):
-        undo = f"The wrong text is kept as revision {faulty.pk}."
+    name = shlex.quote(revision.agent.name)
+    undo = f"To undo this: tackroom agent revert {name} {revision.pk}"
+    if mended := mended_by(revision):
+        undo = f"The wrong text is kept as revision {mended.faulty.pk}."
+        undo += f" To get back all the rest: tackroom rollback {name} --to {mended.others.pk}" if mended.others else ""
     report = {**dict(revision_report(revision)), "takes_effect": effects}
     output.result(report, revision.why, f"Changed {listing(revision.paths)}.", *effects, undo)

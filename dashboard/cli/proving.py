@@ -36,7 +36,7 @@ def prove(
     from dashboard.cli.local_workers import OnDemand
     from runs.queries.lookups import find_proposal
     from runs.services.launch import Launch
-    from runs.services.proofs import ProofPlan, check_plan, estimate_proof, start_proof
+    from runs.services.proofs import ProofPlan, check_proof, estimate_proof, start_proof
 
     proposed, workers = find_proposal(proposal), OnDemand()
     launch = Launch(
@@ -48,7 +48,8 @@ def prove(
         sandboxed=not no_sandbox,
         profile=workers.profile,
     )
-    check_plan(plan := ProofPlan(found, launch))
+    plan = ProofPlan(found, launch)
+    check_proof(proposal=proposed, plan=plan)
     name = found.battery.name if found.battery else ""
     cost = estimate_proof(proposal=proposed, battery=name, tasks=found.definitions, model=model, rounds=rounds)
     if only_estimate:

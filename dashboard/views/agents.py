@@ -25,12 +25,11 @@ from runs.queries.agents import (
     authors_of,
     changed_paths,
     diffs_between,
-    fault_replaced_by,
     history_of,
     how_it_runs,
     is_faulty,
-    last_sound,
     layout_of,
+    mended_by,
     reversal,
     state_of,
     tree_of,
@@ -86,13 +85,13 @@ def diff(request: HttpRequest, pk: int) -> HttpResponse:
 def revision(request: HttpRequest, pk: int) -> HttpResponse:
     found = _revision(pk)
     head = found.agent.head
-    conflicts = reversal(found, head).conflicts if found.before_id else []
+    conflicts = reversal(found, head).conflicts if found.before_id and not is_faulty(found) else []
     context = {
         "agent": found.agent,
         "revision": found,
         "head": head,
         "is_faulty": is_faulty(found),
-        "replaced_fault": fault_replaced_by(found),
+        "mended": mended_by(found),
         "effects": layout_of(found.agent).effects(found.paths) if found.before_id else [],
         "in_the_way": diffs_between(found.snapshot_id, head.snapshot_id, conflicts[:FILES_PER_PAGE]),
     }
@@ -143,10 +142,10 @@ def frame(request: HttpRequest, pk: int, scans: bool = True) -> tuple[dict[str, 
     found = get_object_or_404(Agent, pk=pk)
     problem = try_to_scan(agent=found) if scans else None
     head, asked = found.head, number_parameter(request, "revision")
-    way_back = last_sound(found) if isinstance(problem, FaultyFolder) else None
     shown = get_object_or_404(found.all_revisions, pk=asked) if asked else head
     found.refresh_from_db(fields=["skipped"])
-    return {"agent": found, "head": head, "revision": shown, "problem": problem, "way_back": way_back}, shown
+    trouble = {"problem": problem, "is_mendable": isinstance(problem, FaultyFolder)}
+    return {"agent": found, "head": head, "revision": shown, **trouble}, shown
 
 
 def _revision(pk: int) -> Revision:

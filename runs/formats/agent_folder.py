@@ -32,6 +32,7 @@ def read_agent_folder(folder: Path, *, even_if_faulty: bool = False) -> AgentSou
         raise BadInput(f"{folder}: there is no such folder. Name the folder that holds the agent's SOUL.md.")
     folder = folder.resolve()
     staging, tree, seen, targets = Staging(), {}, dict[str, str](), dict[str, str]()
+    faults: list[str] = []
     for name, path in _tracked_files(folder, folder):
         if seen.setdefault(name.lower(), name) != name:
             raise BadInput(f'{folder}: "{name}" and "{seen[name.lower()]}" differ only in letter case. Keep one.')
@@ -40,9 +41,10 @@ def read_agent_folder(folder: Path, *, even_if_faulty: bool = False) -> AgentSou
         if len(seen) > MAX_FILES:
             raise BadInput(f"{folder}: an agent may have at most {MAX_FILES:,} files.")
         text = read_text_file(path, MAX_FILE_BYTES)
-        if not even_if_faulty and (fault := _fault_in(name, text, path)):
-            raise FaultyFolder(fault)
+        faults += filter(None, [_fault_in(name, text, path)])
         tree[name] = replace(staging.add_file(path), kind="file")
+    if faults and not even_if_faulty:
+        raise FaultyFolder("\n".join(faults))
     return AgentSource(folder, tree, staging)
 
 

@@ -106,6 +106,8 @@ class PendingWrite(models.Model):
     agent = models.OneToOneField(Agent, models.CASCADE, related_name="+")
     key = models.CharField(max_length=32)
     snapshot = models.ForeignKey(Snapshot, models.PROTECT, related_name="+")
+    # What the folder holds, if its settings or directives are wrong. That is never the agent's latest revision.
+    faulty = models.ForeignKey(Snapshot, models.PROTECT, null=True, related_name="+")
     summary = models.TextField()
     # The fields of the `Decision` that it will become.
     decision = models.JSONField()

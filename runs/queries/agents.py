@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from django.db.models import QuerySet
 
@@ -47,18 +48,22 @@ def faults_of(agent: Agent, tree: Tree) -> dict[str, str]:
 
 
 def is_faulty(revision: Revision) -> bool:
-    """It was recorded only so that a rollback could replace it, and is never run."""
+    """It keeps the wrong text that a rollback replaced, and is never run."""
     return bool(revision.flags and faults_of(revision.agent, tree_of(revision.snapshot_id)))
 
 
-def fault_replaced_by(revision: Revision) -> Revision | None:
-    """A rollback that replaced a faulty revision cannot be reverted."""
-    previous = revision.agent.revisions.filter(pk__lt=revision.pk).first()
-    return previous if previous and is_faulty(previous) else None
+class Mended(NamedTuple):
+    faulty: Revision
+    # It has the folder's other edits, if the rollback undid any.
+    others: Revision | None
 
 
-def last_sound(agent: Agent) -> Revision:
-    return next(revision for revision in agent.revisions.iterator(20) if not is_faulty(revision))
+def mended_by(revision: Revision) -> Mended | None:
+    """For a rollback that replaced wrong settings or directives, and so cannot be reverted."""
+    earlier = list(revision.agent.revisions.filter(pk__lt=revision.pk)[:2])
+    if not earlier or not is_faulty(earlier[0]):
+        return None
+    return Mended(earlier[0], earlier[1] if earlier[1].snapshot_id != revision.snapshot_id else None)
 
 
 def how_it_runs(revision: Revision) -> str:

@@ -8,11 +8,13 @@ from django.db import transaction
 from runs.core.batteries import Task
 from runs.core.entries import SETTINGS_FILE
 from runs.core.errors import BadInput, Refused
-from runs.core.merge import edited
+from runs.core.merge import as_text, edited
 from runs.core.statistics import MAX_ROUNDS
+from runs.core.trees import Tree
 from runs.formats.battery import BatterySource
-from runs.models import BatteryVersion, Proof, Proposal
-from runs.queries.agents import layout_of, tree_of
+from runs.formats.edits import settings_in
+from runs.models import BatteryVersion, Proof, Proposal, Revision
+from runs.queries.agents import tree_of
 from runs.queries.comparison import compare_runs
 from runs.queries.estimates import Estimate, Side, estimate
 from runs.queries.proposals import proofs_to_judge, rebased
@@ -21,7 +23,7 @@ from runs.services.batteries import store_battery
 from runs.services.launch import Launch, chosen_tasks, create_run, models_of, setup_for
 from runs.services.pairing import advance_pairing, pair
 from runs.services.proposals import flag_for_battery
-from runs.services.review import require_exact_text, require_no_proof_going
+from runs.services.review import checked_merge, require_exact_text, require_no_proof_going
 from runs.services.revisions import draft, locked
 from runs.services.storage import FileStore
 
@@ -33,40 +35,42 @@ class ProofPlan:
     launch: Launch
 
 
-def check_plan(plan: ProofPlan) -> None:
+def check_proof(*, proposal: Proposal, plan: ProofPlan) -> tuple[Revision, Tree]:
+    """Raises if it could not start. Returns its sides: the agent as its folder is now, and that with the edit."""
     if not 1 <= plan.launch.trials <= MAX_ROUNDS:
         raise BadInput(f"A proof has from 1 to {MAX_ROUNDS} rounds.")
     chosen_tasks(plan.battery.definitions, plan.launch)
     chosen_tasks(plan.battery.definitions, replace(plan.launch, tasks=()))
-
-
-def estimate_proof(
-    *, proposal: Proposal, battery: str, tasks: Sequence[Task], model: str | None, rounds: int
-) -> Estimate:
-    """Without a `model`, each side has its own, and the edit may be to that."""
-    now = proposal.agent.head.snapshot
-    changed = proposal.candidate if SETTINGS_FILE in map(str.lower, proposal.paths) else now
-    agents = [now.agent_settings, changed.agent_settings]
-    return estimate(battery, tasks, [Side(model or models_of(each).strong or "", each) for each in agents], rounds)
-
-
-def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
-    """Both sides are built on the agent as it is now, so they have the same memories unless the edit is to those."""
-    check_plan(plan)
-    launch, head = plan.launch, scan_agent(name=proposal.agent.name)
+    head = scan_agent(name=proposal.agent.name)
     proposal.refresh_from_db()
     if proposal.status != Proposal.Status.PENDING:
         raise Refused(f"Proposal {proposal.pk} is {proposal.status}. Only a pending one can be proved.")
     require_exact_text(proposal)
     base, edits = tree_of(head.snapshot_id), rebased(proposal, head).edits
-    layout_of(proposal.agent).check(FileStore(), base, edits)
-    setup_for(head, launch)
+    checked_merge(proposal, base, edits)
+    setup_for(head, plan.launch)
+    return head, edited(FileStore(), base, edits)
+
+
+def estimate_proof(
+    *, proposal: Proposal, battery: str, tasks: Sequence[Task], model: str | None, rounds: int
+) -> Estimate:
+    """As of the agent's latest revision. Without a `model`, each side has its own, and the edit may be to that."""
+    head = proposal.agent.head
+    edits = {path.lower(): data for path, data in rebased(proposal, head).edits.items()}
+    now = head.snapshot.agent_settings
+    changed = settings_in(as_text(edits[SETTINGS_FILE]), SETTINGS_FILE) if SETTINGS_FILE in edits else now
+    sides = [Side(model or models_of(each).strong or "", each) for each in (now, changed)]
+    return estimate(battery, tasks, sides, rounds)
+
+
+def start_proof(*, proposal: Proposal, plan: ProofPlan) -> Proof:
+    """Both sides are built on the agent as it is now, so they have the same memories unless the edit is to those."""
+    launch, (head, changed) = plan.launch, check_proof(proposal=proposal, plan=plan)
     version = store_battery(source=plan.battery)
     with locked(proposal.agent_id):
         require_no_proof_going(proposal)
-        candidate = draft(
-            proposal.agent, edited(FileStore(), base, edits), launch.started_by, f"With proposal {proposal.pk}"
-        )
+        candidate = draft(proposal.agent, changed, launch.started_by, f"With proposal {proposal.pk}")
         tasks = list(version.tasks.all())
         runs = [create_run(version, tasks, setup_for(side, launch), launch) for side in (head, candidate)]
         proof = proposal.proofs.create(pairing=pair(runs, launch.trials, sorted(set(launch.tasks))))

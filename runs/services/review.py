@@ -91,6 +91,16 @@ def checked_edits(agent: Agent, tree: Tree, edits: Edits) -> Edits:
     return edits
 
 
+def checked_merge(proposal: Proposal, tree: Tree, edits: Edits) -> Edits:
+    """A proposal that was right when it was made can be wrong once it is merged with later changes."""
+    try:
+        return checked_edits(proposal.agent, tree, edits)
+    except BadInput as error:
+        if tree == tree_of(proposal.base_id):
+            raise
+        raise BadInput(f"With the agent's later changes, proposal {proposal.pk} would be wrong. {error}") from None
+
+
 def reject_proposal(*, proposal: Proposal, author: str, why: str = "") -> None:
     """Later planners are told the reason."""
     why = checked_reason(why, required=False)
@@ -171,5 +181,5 @@ def _with_texts(tree: Tree, proposed: Edits, texts: Mapping[str, str]) -> Edits:
 
 
 def _change(proposal: Proposal, tree: Tree, edits: Edits, action: str, author: str, why: str) -> Change:
-    edits = checked_edits(proposal.agent, tree, edits)
+    edits = checked_merge(proposal, tree, edits)
     return Change(edited(FileStore(), tree, edits), proposal.summary, action, author, why, proposal.pk)

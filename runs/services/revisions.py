@@ -29,7 +29,7 @@ from runs.formats.layouts import OWN
 from runs.formats.staging import Staging
 from runs.formats.write_through import Modes, WriteFailed, modes_in
 from runs.models import Agent, Decision, Evidence, FileMode, PendingWrite, Proposal, Revision, Snapshot
-from runs.queries.agents import faults_of, last_sound, layout_of, tree_of
+from runs.queries.agents import faults_of, layout_of, tree_of
 from runs.queries.proposals import approval_of, rebased
 from runs.services.fleet.directives import time_file_directives
 from runs.services.fleet.memories import note_writes
@@ -74,7 +74,7 @@ def scan(agent: Agent) -> Revision:
     try:
         return record_folder(agent, Revision.Kind.OUTSIDE, OUTSIDE, "")
     except FaultyFolder as fault:
-        raise FaultyFolder(f"{fault}\nMend it, or roll {agent.name} back to revision {last_sound(agent).pk}.") from None
+        raise FaultyFolder(f"{fault}\nMend it, or roll {agent.name} back to revision {agent.head.pk}.") from None
 
 
 def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
@@ -97,21 +97,19 @@ def record_folder(agent: Agent, kind: str, author: str, why: str) -> Revision:
     return revision
 
 
-def _scan_even_if_faulty(agent: Agent) -> Revision:
-    """Wrong settings or directives are recorded too, so that replacing them loses nothing. They are never run."""
+def _scan_around_faults(agent: Agent) -> tuple[Revision, Snapshot | None]:
+    """Records the edits but for wrong settings or directives. If there are any, it also stores the folder as it is."""
     with suppress(FaultyFolder):
-        return scan(agent)
+        return scan(agent), None
     source = read_agent_folder(Path(agent.folder), even_if_faulty=True)
     source.files.commit(FileStore())
     _note_modes(agent, modes_in(source.folder, source.tree))
-    # The other edits get a revision of their own, so that they can be restored.
-    faults, before = faults_of(agent, source.tree), tree_of(last_sound(agent).snapshot_id)
+    faults = faults_of(agent, source.tree)
     sound = store_snapshot(
         {path: entry for path, entry in source.tree.items() if path.lower() not in faults}
-        | {path: entry for path, entry in before.items() if path.lower() in faults}
+        | {path: entry for path, entry in tree_of(agent.head.snapshot_id).items() if path.lower() in faults}
     )
-    record(agent, sound, Revision.Kind.OUTSIDE, OUTSIDE, "")
-    return record(agent, _store(source.tree, sound.agent_settings), Revision.Kind.OUTSIDE, OUTSIDE, "")
+    return record(agent, sound, Revision.Kind.OUTSIDE, OUTSIDE, ""), _store(source.tree, sound.agent_settings)
 
 
 def change_agent(agent: Agent, decide: Callable[[Revision], Change], *, mends_faults: bool = False) -> Revision:
@@ -119,13 +117,15 @@ def change_agent(agent: Agent, decide: Callable[[Revision], Change], *, mends_fa
     require_folder(agent)
     key, refusal = secrets.token_hex(16), None
     with locked(agent.pk) as agent:
-        head = _scan_even_if_faulty(agent) if mends_faults else scan(agent)
+        head, faulty = _scan_around_faults(agent) if mends_faults else (scan(agent), None)
         try:
-            facts = dict(vars(decide(head)))
+            facts = dict(vars(decide(Revision(agent=agent, snapshot=faulty) if faulty else head)))
             for fault in faults_of(agent, facts["tree"]).values():
                 raise Refused(f"Nothing was changed, since {agent.name} could not run afterwards. {fault}")
             snapshot, summary = store_snapshot(facts.pop("tree")), facts.pop("summary")
-            PendingWrite.objects.create(agent=agent, key=key, snapshot=snapshot, summary=summary, decision=facts)
+            PendingWrite.objects.create(
+                agent=agent, key=key, snapshot=snapshot, faulty=faulty, summary=summary, decision=facts
+            )
         except (BadInput, Refused) as error:
             refusal = error
     if refusal:
@@ -217,12 +217,14 @@ def _note_modes(agent: Agent, modes: Modes) -> None:
 
 def _carry_through(agent: Agent, write: PendingWrite) -> None:
     decision = Decision(agent=agent, write_key=write.key, **write.decision)
-    before, after = tree_of(agent.head.snapshot_id), tree_of(write.snapshot_id)
+    before, after = tree_of(write.faulty_id or agent.head.snapshot_id), tree_of(write.snapshot_id)
     try:
         layout_of(agent).write(Path(agent.folder), FileStore(), before, after, write.summary, _modes_of(agent))
     except (BadInput, WriteFailed) as failure:
         decision.failure = str(failure)
     else:
+        if write.faulty:
+            record(agent, write.faulty, Revision.Kind.OUTSIDE, OUTSIDE, "")
         kind = _KINDS.get(Decision.Action(decision.action), Revision.Kind.APPROVAL)
         decision.revision = record(agent, write.snapshot, kind, decision.author, write.summary)
         _take_effect(decision, decision.revision)

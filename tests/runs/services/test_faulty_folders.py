@@ -1,8 +1,12 @@
 """A folder whose settings or directives are wrong stops its agent, and a rollback is a way out."""
 
+import errno
+
 import pytest
 
 from runs.core.errors import BadInput, Refused
+from runs.formats import write_through
+from runs.queries.agents import mended_by
 from runs.queries.proposals import approval_of
 from runs.services.agents import scan_agent
 from runs.services.undoing import revert_revision, roll_back
@@ -32,7 +36,7 @@ def test_a_rollback_replaces_the_wrong_file_and_loses_nothing(tmp_path, path, te
         scan_agent(name="scout")
 
     rollback = roll_back(revision=first, author="bo")
-    _, faulty, others, _ = scout.agent.revisions
+    faulty, others = mended_by(rollback)
     assert scout.files == SOUND and scan_agent(name="scout") == rollback
     assert (faulty.paths, files_of(faulty)[path]) == ([path], text) and cause in faulty.flags[0]
     assert status_of(waiting) == "pending" and list(scout.agent.directives.values()) == directives
@@ -49,6 +53,24 @@ def test_a_rollback_removes_a_wrong_file_that_is_new(tmp_path):
     write(scout.folder, {"Agent.TOML": "="})
     roll_back(revision=scout.agent.head, author="bo")
     assert scout.files == {"SOUL.md": SOUL} and scout.agent.revisions.count() == 3
+
+
+def test_a_rollback_that_fails_never_leaves_the_wrong_text_as_the_latest_revision(tmp_path, monkeypatch):
+    def read_only(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    scout = Scout(tmp_path, SOUND)
+    first = scout.agent.head
+    write(scout.folder, {"agent.toml": "=", **rules(*range(9))})
+    with pytest.raises(BadInput, match=r"(?s)has 9 directives.*not valid TOML"):
+        scan_agent(name="scout")
+    with monkeypatch.context() as patch:
+        patch.setattr(write_through, "replace_file", read_only)
+        for _ in range(2):
+            with pytest.raises(Refused, match="Permission denied"):
+                roll_back(revision=first, author="bo")
+    assert list(scout.agent.revisions) == [first]
+    assert mended_by(roll_back(revision=first, author="bo")).others is None and scout.files == SOUND
 
 
 def test_a_revert_that_would_make_a_ninth_directive_is_refused(tmp_path):

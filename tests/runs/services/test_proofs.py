@@ -95,6 +95,17 @@ def test_an_estimate_goes_by_the_model_and_limits_that_each_side_will_have(scout
     assert estimate(dearer, version, "openai/test").tokens == 60 * 110
 
 
+def test_an_estimate_goes_by_the_settings_as_they_are_merged(tmp_path, version):
+    scout = Scout(tmp_path, {"agent.toml": 'models.strong = "openai/untried"\n\n\nlimits.max_turns = 9\n'})
+    proposal = scout.propose({"agent.toml": scout.files["agent.toml"] + b"limits.max_tokens = 1000\n"})
+    scout.change({"agent.toml": scout.files["agent.toml"].replace(b"untried", b"test")})
+    assert estimate(proposal, version).tokens == 60 * 110
+
+    scout.change({"agent.toml": b"limits.max_tokens = 5\n" + scout.files["agent.toml"]})
+    with pytest.raises(BadInput, match=r"With the agent's later changes.*not valid TOML"):
+        prove(proposal, version)
+
+
 def test_both_sides_get_the_same_memories_and_only_other_changes_put_a_proof_out_of_date(scout, version):
     proposal = scout.propose({"notes/n.md": "help"})
     scout.change({"memory/later.md": "A fact."})
