@@ -21,7 +21,7 @@ from runs.core.entries import SETTINGS_FILE, is_memory, role_of
 from runs.core.errors import BadInput, Refused
 from runs.core.merge import Rebased, edited, rebase
 from runs.core.refinement import outside_edit_flags
-from runs.core.text import listing
+from runs.core.text import listing, one_line
 from runs.core.trees import Tree, changes, put_tree, read_text
 from runs.formats.agent_folder import FaultyFolder, read_agent_folder
 from runs.formats.edits import settings_in
@@ -182,7 +182,7 @@ def record(agent: Agent, snapshot: Snapshot, kind: str, author: str, why: str) -
         "kind": kind,
         "author": author,
         "why": why or f"Edited {listing(paths, 3)}.",
-        "flags": [*faults.values(), *flags],
+        "flags": [*map(one_line, faults.values()), *flags],
         "awaits_look": bool(flags),
     }
     revision = Revision.objects.create(

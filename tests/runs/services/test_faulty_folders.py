@@ -18,6 +18,7 @@ SOUND = {"SOUL.md": SOUL, "agent.toml": b"subagents.max_depth = 2\n", "STANDING.
 FAULTS = [
     ("agent.toml", b"[subagents\n", "not valid TOML"),
     ("agent.toml", b"\xef\xbb\xbfsubagents.max_dept = 2\r\n", "unknown key"),
+    ("agent.toml", b'"a\\u0000b" = 2\n', "unknown key"),
     ("STANDING.md", b"- Rest until 2027-02-30.\n", "a day that does not exist"),
 ]
 
