@@ -84,13 +84,13 @@ def diff(request: HttpRequest, pk: int) -> HttpResponse:
 
 def revision(request: HttpRequest, pk: int) -> HttpResponse:
     found = _revision(pk)
-    head = found.agent.head
-    conflicts = reversal(found, head).conflicts if found.before_id and not is_faulty(found) else []
+    head, faulty = found.agent.head, is_faulty(found)
+    conflicts = reversal(found, head).conflicts if found.before_id and not faulty else []
     context = {
         "agent": found.agent,
         "revision": found,
         "head": head,
-        "is_faulty": is_faulty(found),
+        "is_faulty": faulty,
         "mended": mended_by(found),
         "effects": layout_of(found.agent).effects(found.paths) if found.before_id else [],
         "in_the_way": diffs_between(found.snapshot_id, head.snapshot_id, conflicts[:FILES_PER_PAGE]),
